@@ -97,6 +97,20 @@ def test_a_replay_fires_and_resolves_just_as_the_daemon_does(stretches):
     assert outlook == outlooks[HOST_MEMORY]
 
 
+def test_history_can_be_saved_at_the_first_sample_of_a_slow_fills_page():
+    watch, now = Watch(DISK), 0
+    while not watch.pages:
+        now += 60
+        watch.sample(now, 0.6 + 0.4 * now / (40 * HOUR))
+    assert watch.outlook.horizon == Thresholds().critical_within
+
+    restarted = PoolAnalysis(Thresholds())
+    restarted.restore(watch.analysis.dump())
+
+    watch.sample(now + 60, 0.6 + 0.4 * (now + 60) / (40 * HOUR))
+    assert restarted.update(watch.snapshot) == {DISK: watch.outlook}
+
+
 def test_a_file_of_format_1_still_opens():
     """Never write this sample again: users have files like it.
 

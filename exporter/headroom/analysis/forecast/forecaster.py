@@ -72,7 +72,8 @@ class Forecaster(msgspec.Struct):
 
         was_exhausted = self.exhausted_with is not None
         floor = thresholds.floor(pool) * (HYSTERESIS if was_exhausted else 1)
-        forecast = self._forecast(thresholds.critical_within) if self.trends else None
+        # A plain float, since it may become the page's horizon, and a `Duration` cannot be stored.
+        forecast = self._forecast(float(thresholds.critical_within)) if self.trends else None
         if forecast or self.page:
             forecast = self._one_page(
                 forecast, available < floor, was_exhausted or self._near_miss_in(forecast)
