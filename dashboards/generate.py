@@ -1,4 +1,4 @@
-"""Writes the dashboards, here and into the package, or into the folders given."""
+"""Writes the dashboards, into `json/` or into the folders given."""
 
 import sys
 from pathlib import Path
@@ -6,10 +6,9 @@ from pathlib import Path
 from generator import fleet, instance
 from generator.board import to_json
 
-HERE = Path(__file__).resolve().parent
-FOLDERS = (HERE / "json", HERE.parent / "exporter/headroom/outputs/dashboards")
+FOLDER = Path(__file__).resolve().parent / "json"
 
 if __name__ == "__main__":
-    for folder in list(map(Path, sys.argv[1:])) or FOLDERS:
+    for folder in list(map(Path, sys.argv[1:])) or [FOLDER]:
         for board in (fleet.build(), instance.build()):
             (folder / f"{board.build().uid}.json").write_text(to_json(board))

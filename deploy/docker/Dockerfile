@@ -6,6 +6,7 @@ FROM ${BASE} AS build
 WORKDIR /src
 COPY LICENSE README.md pyproject.toml ./
 COPY alerts/runbooks alerts/runbooks
+COPY dashboards/json dashboards/json
 COPY exporter exporter
 # The hub extra lets `headroom check` read a model's headers before it is downloaded.
 RUN python3 -m venv /opt/headroom \

@@ -9,6 +9,7 @@ ARG PYTHON=python3
 WORKDIR /headroom-source
 COPY LICENSE README.md pyproject.toml ./
 COPY alerts/runbooks alerts/runbooks
+COPY dashboards/json dashboards/json
 COPY exporter exporter
 # An environment of its own, which stays off PATH: the server's Python and packages are untouched.
 RUN unset PYTHONPATH \

@@ -21,7 +21,7 @@ def test_the_wheel_holds_the_whole_package_and_runs(tmp_path):
     files = {
         str(p.relative_to(source)) for p in source.rglob("*") if p.is_file() and "__pycache__" not in p.parts
     }
-    assert files <= packed
+    assert files | {"headroom/dashboards/headroom-fleet.json"} <= packed
 
     program = "import headroom.cli as c; print(c.__file__); c.main(['status', '--json'])"
     done = subprocess.run(

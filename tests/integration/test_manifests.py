@@ -152,7 +152,9 @@ def test_helm_installs_everything_and_the_pod_needs_the_privileged_level(cluster
 
     done = cluster.helm("install", "headroom", CHART, "-n", namespace, "--set", ",".join(settings))
 
-    assert (done.returncode, done.stderr) == (0, "")
+    # The chart links to the generated rules and dashboards, and Helm mentions each link that it follows.
+    warnings = [line for line in done.stderr.splitlines() if "symbolic link" not in line]
+    assert (done.returncode, warnings) == (0, [])
     kinds = "daemonset,prometheusrule,podmonitor,configmap"
     stored = json.loads(cluster.kubectl("get", kinds, "-n", namespace, "-o", "json").stdout)["items"]
     assert only(stored, "PrometheusRule")["spec"] == yaml.safe_load(
@@ -161,7 +163,7 @@ def test_helm_installs_everything_and_the_pod_needs_the_privileged_level(cluster
     [boards] = [item["data"] for item in stored if "grafana_dashboard" in item["metadata"]["labels"]]
     assert {name: json.loads(text) for name, text in boards.items()} == {
         path.name: json.loads(path.read_text()) for path in DEPLOY.parent.glob("dashboards/json/*.json")
-    }, "the chart's copies are stale: run scripts/generate"
+    }
     pod = pod_of(only(stored, "DaemonSet"))
     assert only(stored, "PodMonitor")["spec"]["selector"]["matchLabels"] == pod["metadata"]["labels"]
     cluster.create(namespace, pod)

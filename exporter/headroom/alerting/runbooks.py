@@ -2,13 +2,11 @@
 
 from pathlib import Path
 
-_PACKAGE = Path(__file__).parents[1]
+from headroom.packaged import data_folder
 
 
 def runbook_folder() -> Path:
-    """A wheel carries the runbooks inside the package, and a checkout beside it."""
-    packaged = _PACKAGE / "runbooks"
-    return packaged if packaged.is_dir() else _PACKAGE.parents[1] / "alerts" / "runbooks"
+    return data_folder("runbooks", "alerts/runbooks")
 
 
 def runbook_annotations(alert: str, base_url: str | None) -> dict[str, str]:

@@ -1,9 +1,10 @@
-"""Grafana dashboards. `dashboards/generate.py` writes the JSON here, so that rendering needs no SDK."""
+"""Grafana dashboards. `dashboards/generate.py` has written their JSON, so that rendering needs no SDK."""
 
 import json
 import re
-from pathlib import Path
 from typing import Any
+
+from headroom.packaged import data_folder
 
 _QUERY_KEYS = ("expr", "query", "definition")
 _METRIC = re.compile(r"\b(?:headroom_\w+|up)\{")  # Every metric in a generated query has matchers.
@@ -21,5 +22,5 @@ def render(selector: str = "") -> dict[str, str]:
 
     return {
         file.name: json.dumps(json.loads(file.read_bytes(), object_hook=narrow), indent=2) + "\n"
-        for file in sorted(Path(__file__).parent.glob("*.json"))
+        for file in sorted(data_folder("dashboards", "dashboards/json").glob("*.json"))
     }
