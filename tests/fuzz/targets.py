@@ -6,9 +6,11 @@ often fails only there. Its seeds come from the function of the same name in `se
 
 import io
 import os
+import re
+import socket
 import tempfile
 import zlib
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import cache, partial
 from pathlib import Path
 
@@ -258,11 +260,18 @@ def command_line(data):
 @cache
 def _server():
     server = Server(Address("127.0.0.1", 0), lambda request: Response(b"ok"))
-    server.close()
-    server.start()  # Its thread releases the socket and ends.
+    server.start()
     return server
 
 
 @target()
 def request_head(data):
-    return (_server()._answer(data) or b"").startswith(b"HTTP/1.1 200")
+    with socket.create_connection(_server().address, timeout=30) as client, suppress(ConnectionError):
+        client.sendall(data)
+        with suppress(OSError):  # The server has already answered and closed.
+            client.shutdown(socket.SHUT_WR)
+        answer = client.recv(1000)
+        # The server hangs up without a word only on a head that is unfinished or begins with a blank line.
+        assert answer or not re.match(rb"[!-~][^\n]*\n(.+\n)*?\r?\n", data)
+        return answer.startswith(b"HTTP/1.1 200")
+    return False

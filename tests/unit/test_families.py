@@ -28,11 +28,15 @@ def test_prometheus_accepts_each_type_and_empty_families_are_left_out():
 
     promtool_check_metrics(text)
     assert [line for line in text.splitlines() if not line.startswith("#")] == [
-        "headroom_kills_total 2",
-        'headroom_size_bytes_bucket{endpoint="/",le="10"} 1',
-        'headroom_size_bytes_bucket{endpoint="/",le="100"} 1',
-        'headroom_size_bytes_bucket{endpoint="/",le="+Inf"} 3',
-        'headroom_size_bytes_count{endpoint="/"} 3',
-        'headroom_size_bytes_sum{endpoint="/"} 905',
+        "headroom_kills_total 2.0",
+        'headroom_size_bytes_bucket{endpoint="/",le="10"} 1.0',
+        'headroom_size_bytes_bucket{endpoint="/",le="100"} 1.0',
+        'headroom_size_bytes_bucket{endpoint="/",le="+Inf"} 3.0',
+        'headroom_size_bytes_count{endpoint="/"} 3.0',
+        'headroom_size_bytes_sum{endpoint="/"} 905.0',
     ]
     assert "nothing" not in text
+
+
+def test_a_name_that_is_not_utf8_does_not_fail_the_scrape():
+    assert b'headroom_x{pool="/a?"} 1' in exposition([gauge("x", "X.", [({"pool": "/a\udcff"}, 1)])])

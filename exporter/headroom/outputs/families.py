@@ -1,21 +1,17 @@
-"""Metric families, in Prometheus's text format.
+"""Builds metric families as plain values, and hands them to prometheus_client."""
 
-prometheus_client would do this, but importing it loads OpenSSL and an HTTP server: a fifth of the daemon.
-"""
-
-import functools
-import math
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import accumulate, starmap
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate
 from typing import NamedTuple
+
+from prometheus_client import CollectorRegistry, Metric, generate_latest
+from prometheus_client.registry import Collector
 
 from headroom.model import PoolId
 from headroom.pods import pod_labels
 
 Labels = Mapping[str, str]
 Samples = Iterable[tuple[Labels, float]]
-
-_ESCAPES = str.maketrans({"\\": r"\\", "\n": r"\n", '"': r"\""})
 
 
 class Sample(NamedTuple):
@@ -59,21 +55,33 @@ def pool_labels(pool: PoolId, **more: str) -> dict[str, str]:
     return {"kind": pool.kind, "pool": pool.name, **pod_labels(pool.name), **more}
 
 
-def exposition(families: Iterable[Family]) -> bytes:
-    """Families without samples are left out."""
-    lines = []
-    for name, type, description, samples in families:
-        if samples:
-            lines += [f"# HELP {name} {description}\n# TYPE {name} {type}\n", *starmap(_line, samples)]
-    return "".join(lines).encode(errors="replace")
+class FamilyCollector(Collector):
+    """The families of one scrape. Those without samples are left out."""
+
+    def __init__(self, families: Iterable[Family]) -> None:
+        self._families = families
+
+    def collect(self) -> Iterator[Metric]:
+        for name, type, description, samples in self._families:
+            if samples:
+                metric = Metric(name.removesuffix("_total") if type == "counter" else name, description, type)
+                for sample in samples:
+                    metric.add_sample(sample.name, _encodable(sample.labels), sample.value)
+                yield metric
 
 
-def _line(name: str, labels: Labels, value: float) -> str:
-    number = {math.inf: "+Inf", -math.inf: "-Inf"}[value] if math.isinf(value) else value + 0  # True is 1.
-    return f"{name}{_label_text(tuple(labels.items()))} {number}\n"
+def exposition(
+    families: Iterable[Family],
+    encode: Callable[[CollectorRegistry], bytes] = generate_latest,
+    names: Collection[str] = (),
+) -> bytes:
+    """Encode the families with one of prometheus_client's encoders; with `names`, only those series."""
+    registry = CollectorRegistry(auto_describe=bool(names))
+    # Selecting by name takes two passes. Otherwise only one family need be in memory at a time.
+    registry.register(FamilyCollector(list(families) if names else families))
+    return encode(registry.restricted_registry(names) if names else registry)  # type: ignore[arg-type]
 
 
-@functools.lru_cache(maxsize=2048)
-def _label_text(labels: tuple[tuple[str, str], ...]) -> str:
-    pairs = ",".join(f'{name}="{value.translate(_ESCAPES)}"' for name, value in sorted(labels))
-    return pairs and f"{{{pairs}}}"
+def _encodable(labels: Labels) -> dict[str, str]:
+    """A file name that is not UTF-8 would otherwise fail the whole scrape."""
+    return {name: value.encode(errors="replace").decode() for name, value in labels.items()}

@@ -1,7 +1,12 @@
 """What each path answers."""
 
+import gzip
 from collections.abc import Callable
 from http import HTTPStatus
+from itertools import chain
+from urllib.parse import parse_qs
+
+from prometheus_client.exposition import choose_encoder, gzip_accepted
 
 from headroom.outputs import metrics, process_metrics
 from headroom.outputs.failure_text import readiness_answer
@@ -11,10 +16,12 @@ from headroom.outputs.page.files import page_files
 from headroom.outputs.status import build_status, encode_status
 from headroom.report import Report
 
-METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+GZIP_LEVEL = 1  # The fastest: metrics are so repetitive that more effort gains little.
 
 
 class Routes:
+    """Answers each path from the latest report."""
+
     def __init__(
         self,
         latest: Callable[[], Report],
@@ -26,7 +33,6 @@ class Routes:
         self._latest = latest
         self._health_problem = health_problem
         self._paths: dict[str, Callable[[], Response]] = {
-            "/metrics": self._metrics,
             "/healthz": self._health,
             "/readyz": self._readiness,
             "/api/v1/status": self._status,
@@ -35,13 +41,20 @@ class Routes:
         self._page = page_files()
 
     def respond(self, request: Request) -> Response:
+        if request.path == "/metrics":
+            return self._metrics(request)
         if answer := self._paths.get(request.path) or self._page.get(request.path):
             return answer()
-        return plain(HTTPStatus.NOT_FOUND, f"Not found. Try /, {', '.join(self._paths)}")
+        return plain(HTTPStatus.NOT_FOUND, f"Not found. Try /, /metrics, {', '.join(self._paths)}")
 
-    def _metrics(self) -> Response:
-        families = (*metrics.families(self._latest()), *process_metrics.families())
-        return Response(exposition(families), content_type=METRICS_TYPE)
+    def _metrics(self, request: Request) -> Response:
+        encode, content_type = choose_encoder(request.headers.get("accept", ""))
+        families = chain(metrics.families(self._latest()), process_metrics.families())
+        body = exposition(families, encode, parse_qs(request.query).get("name[]", ()))
+        headers = {"Vary": "Accept, Accept-Encoding"}
+        if gzip_accepted(request.headers.get("accept-encoding", "")):
+            body, headers["Content-Encoding"] = gzip.compress(body, GZIP_LEVEL), "gzip"
+        return Response(body, content_type=content_type, headers=headers)
 
     def _health(self) -> Response:
         problem = self._health_problem()
