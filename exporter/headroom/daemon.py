@@ -34,6 +34,8 @@ log = logging.getLogger(__name__)
 
 
 class Daemon:
+    """Samples on a timer, evaluates alerts, sends notifications and serves the latest report."""
+
     def __init__(
         self, config: Config, extra_sources: Iterable[Source] = (), notifier: Notifier | None = None
     ) -> None:
@@ -73,11 +75,11 @@ class Daemon:
                 cleanup.callback(server.close)
                 self.address = server.address
                 log.info("version %s is listening on %s", __version__, server.url)
-            self._tell_systemd("watching")
+            self._notify_systemd("watching")
             while self._wait_for_next_sample():
-                self._guarded_step()
+                self._step_logging_errors()
             # What stopped the daemon may have come with a failure that only one more look can explain.
-            self._guarded_step(final=True)
+            self._step_logging_errors(final=True)
 
     def stop(self) -> None:
         """Safe to call from any thread, or from a signal handler."""
@@ -122,7 +124,7 @@ class Daemon:
         except InputError as error:
             self._reload_failed = True
             log.error("keeping the earlier settings: %s", error)
-            self._tell_systemd(f"watching, with the earlier settings: {error}")
+            self._notify_systemd(f"watching, with the earlier settings: {error}")
             return
         self._config, self._reload_failed = _reloadable(old, new), False
         start_logging(new.log)
@@ -132,14 +134,14 @@ class Daemon:
         self._sampler.replace([*self._sources.for_config(new), *self._extra_sources])
         self._analysis.reconfigure(new)
         log.info("the settings are reloaded")
-        self._tell_systemd("watching")
+        self._notify_systemd("watching")
 
-    def _tell_systemd(self, status: str) -> None:
+    def _notify_systemd(self, status: str) -> None:
         if self._notifier:
             self._notifier.ready(status, self._config.interval)
 
-    def _guarded_step(self, final: bool = False) -> None:
-        """A fault in one sample must not end the watch. If it lasts, `/healthz` and the watchdog fail."""
+    def _step_logging_errors(self, final: bool = False) -> None:
+        """Take a sample, and log any error. If errors last, `/healthz` and the watchdog fail."""
         try:
             self._step(final)
             self._last_error = ""
@@ -195,7 +197,7 @@ class Daemon:
 
 
 def _reloadable(old: Config, new: Config) -> Config:
-    """`new`, less the changes that only a restart can make."""
+    """Return `new`, with the old values of the settings that only a restart can change."""
     kept = {"listen": old.listen, "web_config": old.web_config, "state_dir": old.state_dir}
     kept_failures = {"readiness": old.failures.readiness, "termination_log": old.failures.termination_log}
     waiting = [key for key, value in kept.items() if getattr(new, key) != value]

@@ -12,6 +12,8 @@ from headroom.sources.base import SourceError
 
 
 class Allotted:
+    """Finds the workers' accelerators from the device files in their containers."""
+
     def __init__(self, proc: Path, prefix: str) -> None:
         self._proc = proc
         self._device_file = re.compile(rf"{prefix}([0-9]+)")

@@ -1,87 +1,22 @@
-"""The memory limits that headroom and its workers live under."""
+"""Finds the cgroups whose memory limits headroom and its workers live under."""
 
 import itertools
 import time
-from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 
-from headroom.model import HOST_MEMORY, Membership, OomKills, Pool, PoolId, Pressure, Snapshot
+from headroom.model import HOST_MEMORY, Membership, PoolId, Snapshot
 from headroom.sources.base import Reading, Source
-from headroom.sources.cgroup_files import Cgroup, Usage, parse_membership, visible_chain
+from headroom.sources.cgroup_files import Cgroup, parse_membership, visible_chain
+from headroom.sources.cgroup_memory import CgroupSource, LimitedCgroup
 from headroom.sources.containers import container_id
 from headroom.sources.mounts import Mount, parse_mountinfo
 from headroom.sources.procfs import EXITED, read_bytes
 from headroom.text import printable
 
+__all__ = ["CgroupSource", "CgroupsSource", "LimitedCgroup"]
+
 # A cgroup is still read after its last worker has gone, because its counters say why that went.
 KEEP_EMPTY_SECONDS = 300.0
-REMOVAL_SECONDS = 0.05  # A cgroup loses its files just before its directory.
-
-
-@dataclass(slots=True)
-class LimitedCgroup:
-    chain: list[Cgroup]  # The limited cgroup, then its ancestors.
-    below: list[Cgroup] = field(default_factory=list)  # Workers' own cgroups under it.
-
-
-class CgroupSource(Source):
-    """One limited cgroup. Its room is the least that it or any ancestor has."""
-
-    def __init__(self, pool: PoolId, found: LimitedCgroup) -> None:
-        self.name = f"cgroup:{pool.name}"
-        self.pool = pool
-        self.found = found
-        self.needed_at = 0.0
-        self._kills: dict[str, int] = {}
-        self._total_kills = 0
-
-    def read(self, latest: Snapshot) -> Reading:
-        found = self.found
-        try:
-            return self._measure(found)
-        except (FileNotFoundError, ProcessLookupError):
-            time.sleep(REMOVAL_SECONDS if Path(found.chain[0].directory).exists() else 0)
-            if Path(found.chain[0].directory).exists():
-                raise
-            return Reading()  # Removed, with its container.
-
-    def _measure(self, found: LimitedCgroup) -> Reading:
-        own, *above = found.chain
-        usage = own.usage()
-        limits = [(limit, usage) for limit in (own.limit(), usage.inherited_limit) if limit is not None]
-        limits += [(limit, cgroup.usage()) for cgroup in above if (limit := cgroup.limit()) is not None]
-        if not limits:
-            return Reading()
-        pool = Pool(
-            self.pool,
-            capacity=min(limit for limit, _ in limits),
-            used=usage.used,
-            available=max(0, min(limit - shared.used for limit, shared in limits)),
-            parts=_parts(usage),
-            info={"version": str(own.version)},
-        )
-        facts: list[object] = []
-        with suppress(ValueError):  # Kernels before 4.13 keep no count.
-            facts.append(OomKills(self.pool, self._count_kills(found)))
-        with suppress(OSError):  # Only version 2 has it, and only with psi=1.
-            facts.append(Pressure(self.pool, *own.pressure()))
-        return Reading(pools=[pool], facts=facts)
-
-    def _count_kills(self, found: LimitedCgroup) -> int:
-        """A running total, since version 1 counts in each cgroup below, and those come and go."""
-        own = found.chain[0]
-        counts = {own.path: own.oom_kills()}
-        for cgroup in found.below if own.version == 1 else ():
-            with suppress(FileNotFoundError):
-                counts[cgroup.path] = cgroup.oom_kills()
-        self._total_kills += sum(max(0, count - self._kills.get(path, 0)) for path, count in counts.items())
-        self._kills = counts
-        return self._total_kills
-
-
-def _parts(usage: Usage) -> dict[str, int]:
-    return {"shared": usage.shared, "reclaimable_cache": usage.cache}
 
 
 class CgroupsSource(Source):
@@ -107,8 +42,10 @@ class CgroupsSource(Source):
             try:
                 place = parse_membership(read_bytes(f"{process}/cgroup"))
                 if place and place not in pool_at:
-                    chain = self._chain(process, *place)
-                    pool_at[place] = self._add(found, chain, name, host.capacity if host else None)
+                    chain = self._find_chain(process, *place)
+                    pool_at[place] = self._add_nearest_limit(
+                        found, chain, name, host.capacity if host else None
+                    )
                     if not chain:
                         notes.append(f"the cgroup of {name} is not mounted here, so its limit is unknown")
             except PermissionError:
@@ -120,17 +57,17 @@ class CgroupsSource(Source):
                 if pid and place and (pool := pool_at[place]):
                     members[pid] = pool
 
-        self._keep(found, now)
+        self._update_sources(found, now)
         return Reading(facts=[Membership(members)], notes=notes[:3], children=list(self._sources.values()))
 
-    def _keep(self, found: dict[PoolId, LimitedCgroup], now: float) -> None:
+    def _update_sources(self, found: dict[PoolId, LimitedCgroup], now: float) -> None:
         for pool, cgroups in found.items():
             source = self._sources.setdefault(pool.name, CgroupSource(pool, cgroups))
             earlier = [c for c in source.found.below if c not in cgroups.below and Path(c.directory).exists()]
             source.found, source.needed_at = LimitedCgroup(cgroups.chain, cgroups.below + earlier), now
         self._sources = {k: s for k, s in self._sources.items() if now - s.needed_at < KEEP_EMPTY_SECONDS}
 
-    def _chain(self, process: str, version: int, path: str) -> list[Cgroup]:
+    def _find_chain(self, process: str, version: int, path: str) -> list[Cgroup]:
         mountinfo = read_bytes(f"{self._proc}/self/mountinfo")
         if mountinfo != self._mounts[0]:
             self._mounts = mountinfo, parse_mountinfo(mountinfo)
@@ -141,7 +78,7 @@ class CgroupsSource(Source):
             version, path, parse_mountinfo(read_bytes(f"{process}/mountinfo")), f"{process}/root"
         )
 
-    def _add(
+    def _add_nearest_limit(
         self, found: dict[PoolId, LimitedCgroup], chain: list[Cgroup], worker: str, host: int | None
     ) -> PoolId | None:
         for depth, cgroup in enumerate(chain):

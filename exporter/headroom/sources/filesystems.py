@@ -1,4 +1,4 @@
-"""Picks, from mount tables, each real filesystem once."""
+"""Selects the mounts that hold storage, and groups those of one filesystem."""
 
 import os
 import re
@@ -36,7 +36,7 @@ _SYSTEM_POINTS = (
     "/var/lib/kubelet/pods/*",
     "/var/lib/kubelet/plugins/*",
 )
-_SAME_FREE_SPACE = 0.001  # Of capacity: what a busy disk may move between two calls.
+_SAME_FREE_SPACE_RATIO = 0.001  # Of capacity: what a busy disk may move between two calls.
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,7 +95,7 @@ def _merge_overlays(groups: list[list[View]]) -> None:
     for overlay in [group for group in groups if group[0].mount.fstype == "overlay"]:
         others = [group for group in groups if group is not overlay and group[0].mount.fstype in LOCAL_TYPES]
         distances = [_distance(overlay[0], group[0]) for group in others]
-        if distances and min(distances) <= _SAME_FREE_SPACE:
+        if distances and min(distances) <= _SAME_FREE_SPACE_RATIO:
             others[distances.index(min(distances))].extend(overlay)
             groups.remove(overlay)
 

@@ -12,6 +12,12 @@ _PARTS = {"anonymous": b"AnonPages:", "shared": b"Shmem:"}
 
 
 class HostSource(Source):
+    """Reads the host's memory, its count of OOM kills and its memory pressure.
+
+    Not through psutil.virtual_memory, which has no AnonPages, and which replaces a MemAvailable of 0 with
+    an estimate that shows room on a host that has none.
+    """
+
     name = "host"
 
     def __init__(self, proc: Path) -> None:

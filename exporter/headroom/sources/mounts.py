@@ -14,6 +14,8 @@ _OCTAL_ESCAPE = re.compile(rb"\\([0-3][0-7]{2})")
 
 @dataclass(frozen=True, slots=True)
 class Mount:
+    """One line of mountinfo. psutil lists neither devices, bind roots nor other namespaces' mounts."""
+
     id: int
     parent: int
     device: str  # major:minor, which all mounts of one filesystem share.

@@ -11,7 +11,7 @@ from pathlib import Path
 from headroom.sources import procfs
 
 RELIST_SECONDS = 5.0
-LEAST_RECHECK_SECONDS = 0.2
+MIN_RECHECK_SECONDS = 0.2
 WATCHED_RECHECK_SECONDS = 10.0
 UNRELATED_RECHECK_SECONDS = 120.0
 
@@ -30,7 +30,10 @@ class Process:
 
 
 class ProcessTable:
-    """A process can exec or retitle itself, mostly while young, so each is re-read at half its age."""
+    """Tracks every process's parent and command line, without reading them all at each sample.
+
+    A process can exec or retitle itself, mostly while young, so each is read again after half its age.
+    """
 
     def __init__(self, proc: Path) -> None:
         self.processes: dict[int, Process] = {}
@@ -42,9 +45,9 @@ class ProcessTable:
         self._due: dict[int, float] = {}  # Entries of the heap that differ from this are out of date.
 
     def refresh(self, watched: Container[int]) -> set[int]:
-        """Bring `processes` up to date, and return the PIDs that have come, gone or changed."""
+        """Bring `processes` up to date, and return the PIDs that have started, exited or changed."""
         now = time.clock_gettime(time.CLOCK_BOOTTIME)
-        pids = self._come_or_gone(now)
+        pids = self._started_or_exited(now)
         while self._rechecks and self._rechecks[0][0] <= now:
             due, pid = heapq.heappop(self._rechecks)
             if self._due.get(pid) == due:
@@ -56,7 +59,7 @@ class ProcessTable:
         self._read(pid, time.clock_gettime(time.CLOCK_BOOTTIME), watched=True)
         return pid not in self.processes
 
-    def _come_or_gone(self, now: float) -> set[int]:
+    def _started_or_exited(self, now: float) -> set[int]:
         # The last field of loadavg is the newest PID: while it stands still, nothing has started.
         newest_pid = procfs.read_bytes(f"{self._proc}/loadavg", 1).split()[-1]
         if newest_pid == self._newest_pid and now - self._listed_at < RELIST_SECONDS:
@@ -77,13 +80,13 @@ class ProcessTable:
         except (FileNotFoundError, ProcessLookupError, PermissionError, ValueError):
             return self._forget(pid)
         except OSError:
-            self._recheck(pid, now + LEAST_RECHECK_SECONDS)  # Out of descriptors or memory, for now.
+            self._recheck(pid, now + MIN_RECHECK_SECONDS)  # Out of descriptors or memory, for now.
             return False
         self.processes[pid] = Process(pid, stat.parent, stat.start_ticks, stat.name, argv)
         half_age = (now - stat.start_ticks / procfs.TICKS_PER_SECOND) / 2
         longest = WATCHED_RECHECK_SECONDS if watched else UNRELATED_RECHECK_SECONDS
         wait = 0.0 if stat.state == "D" and not argv else min(half_age, longest)
-        self._recheck(pid, now + max(wait, LEAST_RECHECK_SECONDS))
+        self._recheck(pid, now + max(wait, MIN_RECHECK_SECONDS))
         return self.processes[pid] != before
 
     def _recheck(self, pid: int, due: float) -> None:

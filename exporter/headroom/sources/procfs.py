@@ -1,20 +1,32 @@
-"""Reads files of /proc and its kin. A process that has gone raises OSError, like any missing file."""
+"""Reads /proc: a process's memory through psutil, and directly what psutil does not give.
+
+A process that has gone raises OSError, like any missing file.
+"""
 
 import errno
+import functools
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
-PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+import psutil
+
 TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 EXITED = (errno.ENOENT, errno.ESRCH, errno.EINVAL)  # What the files of a process that has exited give.
 MAX_ARGV_BYTES = 128 * 1024
 _KERNEL_THREAD_FLAG = 0x00200000
 _CHUNK_BYTES = 64 * 1024
+_MAX_CACHED_PROCESSES = 1024
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
 class Stat:
+    """Part of /proc/PID/stat. psutil has no kernel-thread flag, and its start times follow the wall clock."""
+
     name: str
     state: str
     parent: int
@@ -73,30 +85,57 @@ def stat(proc: Path, pid: int) -> Stat:
 
 
 def argv(proc: Path, pid: int) -> tuple[str, ...]:
+    """The command line. psutil's has no size limit, and splits a process's title at its spaces."""
     text = read_bytes(f"{proc}/{pid}/cmdline", MAX_ARGV_BYTES).rstrip(b"\0")
     return tuple(os.fsdecode(text).split("\0")) if text else ()
 
 
 def environment(proc: Path, pid: int) -> dict[str, str]:
-    """The variables that a process started with. They hold secrets: take what is needed and drop the rest."""
+    """The variables that a process started with. They hold secrets: take what is needed and drop the rest.
+
+    psutil stops at the first empty entry, and so loses those left after a process's title has overrun some.
+    """
     entries = os.fsdecode(read_bytes(f"{proc}/{pid}/environ")).split("\0")
     return {name: value for name, equals, value in (entry.partition("=") for entry in entries) if equals}
 
 
 def rss(proc: Path, pid: int) -> int:
     """Resident bytes; zero for a process that has exited and is not yet reaped."""
-    return _statm(proc, pid, 1)
+    return _query(proc, pid, psutil.Process.memory_info).rss
 
 
 def shared_rss(proc: Path, pid: int) -> int:
     """The resident bytes that are mapped files or shared memory."""
-    return _statm(proc, pid, 2)
-
-
-def _statm(proc: Path, pid: int, column: int) -> int:
-    return int(read_bytes(f"{proc}/{pid}/statm", 1).split()[column]) * PAGE_BYTES
+    return _query(proc, pid, psutil.Process.memory_info).shared
 
 
 def pss(proc: Path, pid: int) -> int:
     """Resident bytes, each shared page divided among its users. The kernel walks every page for this."""
-    return counter(read_bytes(f"{proc}/{pid}/smaps_rollup"), b"Pss:") * 1024
+    os.stat(f"{proc}/{pid}/smaps_rollup")  # Without it, psutil reads all of smaps, which can be tens of MiB.
+    memory = _query(proc, pid, psutil.Process.memory_full_info)
+    if not memory.rss:  # It has exited, and its PSS is unknown rather than zero.
+        raise _os_error(errno.ESRCH, proc, pid)
+    return memory.pss
+
+
+def _query(proc: Path, pid: int, method: Callable[[psutil.Process], T]) -> T:
+    """Call a method of psutil's, and raise its errors as the OSError that lay behind them."""
+    try:
+        return method(_process(proc, pid))
+    except psutil.AccessDenied:
+        raise _os_error(errno.EACCES, proc, pid) from None
+    except psutil.ZombieProcess:
+        raise _os_error(errno.ESRCH, proc, pid) from None
+    except psutil.NoSuchProcess:
+        raise _os_error(errno.ENOENT, proc, pid) from None
+
+
+@functools.lru_cache(maxsize=_MAX_CACHED_PROCESSES)
+def _process(proc: Path, pid: int) -> psutil.Process:
+    """Cached, since making one costs more than a reading. The readings go by PID, so reuse does no harm."""
+    psutil.PROCFS_PATH = str(proc)  # Each Process keeps the path that was set when it was made.
+    return psutil.Process(pid)
+
+
+def _os_error(number: int, proc: Path, pid: int) -> OSError:
+    return OSError(number, os.strerror(number), f"{proc}/{pid}")

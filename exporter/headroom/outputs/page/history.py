@@ -1,4 +1,4 @@
-"""Hands the pools' history from the sampling loop to the HTTP thread, and only while somebody asks."""
+"""Hands the pools' history from the sampling loop to the HTTP server, and only while somebody asks."""
 
 import math
 import time
@@ -18,7 +18,10 @@ CPU_SHARE = 0.01
 
 
 class HistoryFeed:
-    """The loop calls `update` and the HTTP thread `respond`. Each only rebinds what the other reads."""
+    """Keeps the charts' JSON up to date while a page is open.
+
+    The loop calls `update` and the server `respond`. Each only rebinds what the other reads.
+    """
 
     def __init__(self, history_of: Callable[[PoolId], Sequence[tuple[float, int]]], interval: float) -> None:
         self._history_of = history_of
