@@ -15,7 +15,7 @@ from headroom.clock import Clock
 from headroom.config.schema import Address, Config, parse_address
 from headroom.errors import InputError
 from headroom.failure_reporter import FailureReporter
-from headroom.outputs.http import Server
+from headroom.outputs.http import WebServer
 from headroom.outputs.log import log_alert, log_source_changes, start_logging
 from headroom.outputs.page.history import HistoryFeed
 from headroom.outputs.routes import Routes
@@ -93,10 +93,10 @@ class Daemon:
         assert self._report is not None, "no sample has been taken yet"
         return self._report
 
-    def _listen(self, required: bool) -> Server | None:
+    def _listen(self, required: bool) -> WebServer | None:
         routes = Routes(self.latest, self._health_problem, self._clock.now, self._charts.respond)
         try:
-            return Server(parse_address(self._config.listen), routes.respond, self._config.web_config)
+            return WebServer(parse_address(self._config.listen), routes.respond, self._config.web_config)
         except InputError as error:
             if required:
                 raise

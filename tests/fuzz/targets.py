@@ -34,7 +34,7 @@ from headroom.logs.remedies import remedies
 from headroom.logs.scan import Scanner
 from headroom.model import HOST_MEMORY, Pool, Snapshot
 from headroom.outputs.failure_text import termination_message
-from headroom.outputs.http import Response, Server
+from headroom.outputs.http import Response, WebServer
 from headroom.servers.launch import Settings, read_launch
 from headroom.servers.limits import SERVER_LIMITS
 from headroom.servers.processes import recognise
@@ -259,7 +259,7 @@ def command_line(data):
 
 @cache
 def _server():
-    server = Server(Address("127.0.0.1", 0), lambda request: Response(b"ok"))
+    server = WebServer(Address("127.0.0.1", 0), lambda request: Response(b"ok"))
     server.start()
     return server
 

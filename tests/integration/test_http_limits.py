@@ -14,7 +14,7 @@ import yaml
 
 from headroom.config.schema import Address
 from headroom.outputs import connections, guard, http
-from headroom.outputs.http import Response, Server
+from headroom.outputs.http import Response, WebServer
 from rigs.waiting import wait_for
 
 LARGE = bytes(16 * 2**20)  # More than a socket's buffers take.
@@ -26,7 +26,7 @@ class Site:
 
     def __init__(self, stack, web_config, host):
         self.stack, self.release, self.held, self.tls = stack, threading.Event(), [], None
-        self.server = Server(Address(host, 0), self.respond, web_config)
+        self.server = WebServer(Address(host, 0), self.respond, web_config)
         self.server.start()
         stack.callback(self.server.close)
         stack.callback(self.release.set)

@@ -14,7 +14,7 @@ Labels = Mapping[str, str]
 Samples = Iterable[tuple[Labels, float]]
 
 
-class Sample(NamedTuple):
+class MetricSample(NamedTuple):
     name: str
     labels: Labels
     value: float
@@ -24,7 +24,7 @@ class Family(NamedTuple):
     name: str
     type: str
     description: str
-    samples: list[Sample]
+    samples: list[MetricSample]
 
 
 def gauge(name: str, description: str, samples: Samples) -> Family:
@@ -36,7 +36,7 @@ def counter(name: str, description: str, samples: Samples) -> Family:
 
 
 def plain_family(name: str, type: str, description: str, samples: Samples) -> Family:
-    return Family(name, type, description, [Sample(name, labels, value) for labels, value in samples])
+    return Family(name, type, description, [MetricSample(name, labels, value) for labels, value in samples])
 
 
 def histogram(
@@ -46,8 +46,11 @@ def histogram(
     name, series = f"headroom_{name}", []
     for labels, counts, total in samples:
         for edge, count in zip((*map(str, edges), "+Inf"), accumulate(counts), strict=True):
-            series.append(Sample(f"{name}_bucket", {**labels, "le": edge}, count))
-        series += [Sample(f"{name}_count", labels, sum(counts)), Sample(f"{name}_sum", labels, total)]
+            series.append(MetricSample(f"{name}_bucket", {**labels, "le": edge}, count))
+        series += [
+            MetricSample(f"{name}_count", labels, sum(counts)),
+            MetricSample(f"{name}_sum", labels, total),
+        ]
     return Family(name, "histogram", description, series)
 
 

@@ -50,7 +50,7 @@ def plain(status: HTTPStatus, text: str | None = None, **headers: str) -> Respon
     return Response(f"{text or status.phrase}\n".encode(), status, headers=headers)
 
 
-class Server:
+class WebServer:
     """Answers GET and HEAD with `respond`, which is called for one request at a time, and for any probes."""
 
     def __init__(

@@ -16,7 +16,7 @@ _V2_KERNEL = (b"kernel_stack", b"pagetables", b"percpu", b"slab_unreclaimable", 
 
 
 @dataclass(frozen=True, slots=True)
-class Usage:
+class CgroupUsage:
     used: int
     shared: int  # tmpfs and shared memory, which are part of `used`.
     cache: int  # Page cache, which is not.
@@ -38,14 +38,14 @@ class Cgroup:
             return None
         return None if text == b"max" or int(text) >= _V1_NO_LIMIT else int(text)
 
-    def usage(self) -> Usage:
+    def usage(self) -> CgroupUsage:
         text = self._read("memory.stat")
         prefix = b"" if self.version == 2 else b"total_"
         used = sum(counter(text, prefix + key) for key in _PINNED)
         if self.version == 2:
             used += sum(counter(text, key, 0) for key in _V2_KERNEL)
         inherited = counter(text, b"hierarchical_memory_limit", _V1_NO_LIMIT)
-        return Usage(
+        return CgroupUsage(
             used,
             shared=counter(text, prefix + b"shmem", 0),
             cache=counter(text, prefix + b"active_file") + counter(text, prefix + b"inactive_file"),

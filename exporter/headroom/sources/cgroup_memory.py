@@ -7,7 +7,7 @@ from pathlib import Path
 
 from headroom.model import OomKills, Pool, PoolId, Pressure, Snapshot
 from headroom.sources.base import Reading, Source
-from headroom.sources.cgroup_files import Cgroup, Usage
+from headroom.sources.cgroup_files import Cgroup, CgroupUsage
 
 REMOVAL_SECONDS = 0.05  # A cgroup loses its files just before its directory.
 
@@ -75,5 +75,5 @@ class CgroupSource(Source):
         return self._total_kills
 
 
-def _parts(usage: Usage) -> dict[str, int]:
+def _parts(usage: CgroupUsage) -> dict[str, int]:
     return {"shared": usage.shared, "reclaimable_cache": usage.cache}
