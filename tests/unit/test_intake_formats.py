@@ -216,3 +216,29 @@ def test_a_probe_accounts_for_one_line_of_its_own_kind_and_only_for_a_while(monk
     monkeypatch.setattr(echoes, "LOG_DELAY_SECONDS", -1)
     funnel.echoes.expect(echoes.Sent("/embed", 5000, 500, 413))
     assert is_counted()
+
+
+@pytest.mark.parametrize("size", ["1500.0", "1500.000", "1.5e3", "1.5E+03", "1,500", "1500B", "01500"])
+def test_a_size_is_counted_however_it_is_spelled(size):
+    expected = ("POST", "/embed", 200, 1500, True)
+    fields = {"method": "POST", "path": "/embed", "status": 200.0, "request_length": size}
+    assert parse_known(json.dumps(fields)) == expected
+    assert parse_known(f"{combined()} request_length={size} rt=0.1") == expected
+    assert compile_format("$request $status $request_length")(f"POST /embed HTTP/2 200 {size}") == expected
+
+
+JSON_SIZES = {1500.0: 1500, 2e6: 2_000_000, "1500, 1500": 1500, " 1500 bytes": 1500, None: 0}
+NOT_SIZES = [1500.5, -1, "1.5KB", "1,5", "1500, 99", "nan", "inf", 1e99, True]
+
+
+@pytest.mark.parametrize(("logged", "size"), [*JSON_SIZES.items(), *((text, None) for text in NOT_SIZES)])
+def test_only_a_whole_number_of_bytes_is_a_size(logged, size):
+    record = parse_known(json.dumps({"path": "/embed", "status": 200, "http_content_length": logged}))
+    assert (record and record[3]) == size
+
+
+def test_echoes_expects_a_bounded_number_of_probes():
+    expecting = echoes.Echoes()
+    for size in range(2 * echoes.MAX_EXPECTED):
+        expecting.expect(echoes.Sent("/embed", size, 100))
+    assert len(expecting.expected) == echoes.MAX_EXPECTED

@@ -9,6 +9,7 @@ from headroom.intake.endpoints import endpoint_of
 from headroom.intake.record import Record
 
 LOG_DELAY_SECONDS = 70  # nginx may buffer its log, and a minute is a common `flush=`.
+MAX_EXPECTED = 1024  # Eight probes at once send about 320 requests.
 
 # A request line, a User-Agent, or the middleware's report: had a probe caused it, it would have said so.
 _WOULD_SHOW_A_PROBE = re.compile(r"HTTP/|[Aa]gent|request_body_bytes")
@@ -32,7 +33,7 @@ class Sent:
 
 
 class Echoes:
-    """Each request that a probe has lately sent accounts for one line, at most."""
+    """Matches log lines to the requests that probes have lately sent, one line to each at most."""
 
     def __init__(self) -> None:
         self.expected: dict[Sent, float] = {}  # Oldest first, with when to stop expecting each.
@@ -43,6 +44,8 @@ class Echoes:
         with self._lock:
             self._expire()
             self.expected[sent] = time.monotonic() + LOG_DELAY_SECONDS
+            if len(self.expected) > MAX_EXPECTED:
+                del self.expected[next(iter(self.expected))]
 
     def claim(self, line: str, record: Record) -> bool:
         with self._lock:

@@ -24,8 +24,9 @@ _ENVOY = re.compile(
     rf'Z\] {_REQUEST}(?:-|[A-Z][A-Za-z,]*) (?:\S+ \S+ {_QUOTED} |{_QUOTED} )?(\d+) \d+ \d+ [-\d"]'
 )
 _ANY_REQUEST = re.compile(_REQUEST)
-_ON_WIRE_FIELD = re.compile(r' (?:request_length|rl)="?(\d+)')
-_DECLARED_FIELD = re.compile(r' (http_)?content_length="?(\d+)')
+_SIZE = r"\d+(?:,\d{3}(?!\d))*[\w.+]*"  # All of it, or 1.5e3 and 1,500 would be read as 1.
+_ON_WIRE_FIELD = re.compile(rf' (?:request_length|rl)="?({_SIZE})')
+_DECLARED_FIELD = re.compile(rf' (http_)?content_length="?({_SIZE})')
 _QUOTED_VALUE = re.compile(r'(?<!=)"[^"]*"')
 
 _TEXT_ADVICE = (
@@ -127,7 +128,10 @@ def field_reader(keys: Mapping[str, str]) -> FieldReader:
         else:
             method, _, rest = f"{get(request_key, '')}".partition(" ")
             path = rest.partition(" ")[0]
-        declared = (f"{get(declared_key, '')}" or "-") if declared_key else ""
+        declared = ""
+        if declared_key:
+            header = get(declared_key)
+            declared = "-" if header in (None, "") else f"{header}"
         status, on_wire, received = get(status_key, ""), get(on_wire_key, ""), get(received_key, "")
         return make_record(method, path, f"{status}", declared, f"{on_wire}", f"{received}")
 

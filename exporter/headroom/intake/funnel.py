@@ -1,4 +1,4 @@
-"""The one way in for every input's lines. It leaves the interpreter free at least half of the time."""
+"""Parses and counts every input's lines, leaving the interpreter free at least half of the time."""
 
 import re
 import threading
@@ -38,7 +38,7 @@ class IntakeCounts:
 
 @dataclass(slots=True)
 class Inlet:
-    """One input's share of the funnel. Only that input's thread writes to it."""
+    """One input's counts, and whether its lines can be read. Only that input's thread writes to it."""
 
     source: str
     counted: int = 0

@@ -1,5 +1,7 @@
 """One request, from whichever fields a log has for it."""
 
+import re
+
 from headroom.units import KIB
 
 TOO_LARGE = 413
@@ -7,6 +9,14 @@ TOO_LARGE = 413
 # what arrived with them: at most 32 KiB and, for HTTP/2, 64 KiB by default.
 UNREAD_BODY_BYTES = 128 * KIB
 MAX_DIGITS = 15
+
+# Log pipelines turn integers into floats (1500.0, 1.5e+06) or group them (1,500), and a header that was sent
+# twice is logged as "1500, 1500". A rounded size such as 1.5KB is left out: limits are judged to the byte.
+_SPELLED_NUMBER = re.compile(
+    r"\+?(?P<number>(?:\d{1,3}(?:[,_]\d{3}){1,4}|\d{1,15})(?:\.\d{0,20})?(?:e\+?\d{1,2})?)"
+    r"(?: ?(?:b|bytes?)|, ?(?P=number))?",
+    re.IGNORECASE,
+)
 
 # Method (empty if not logged), path, status, size, and whether that size is the whole request rather than
 # the part read before a rejection. A plain tuple, since a named one would cost a fifth of the throughput.
@@ -21,15 +31,23 @@ def make_record(
     method: str, path: str, status: str, declared: str = "", on_wire: str = "", received: str = ""
 ) -> Record | None:
     """Take the best size given: the body's own, that of headers and body, or what Envoy has received."""
-    if len(status) > 3 or not status.isdecimal():
+    code = _whole_number(status)
+    if code is None or code > 999:
         return None
-    code = int(status)
-    if declared.isdecimal() and len(declared) <= MAX_DIGITS:
-        return method, path, code, int(declared), True
-    if received.isdecimal() and len(received) <= MAX_DIGITS:
-        return method, path, code, int(received), code != TOO_LARGE
-    if on_wire.isdecimal() and len(on_wire) <= MAX_DIGITS:
-        size = int(on_wire)
+    if declared and (size := _whole_number(declared)) is not None:
+        return method, path, code, size, True
+    if received and (size := _whole_number(received)) is not None:
+        return method, path, code, size, code != TOO_LARGE
+    if on_wire and (size := _whole_number(on_wire)) is not None:
         return method, path, code, size, code != TOO_LARGE or size >= UNREAD_BODY_BYTES
     # No Content-Length was sent: there is no body, or a chunked one whose size this log cannot tell.
     return (method, path, code, 0, False) if declared == "-" else None
+
+
+def _whole_number(text: str) -> int | None:
+    if text.isdecimal():
+        return int(text) if len(text) <= MAX_DIGITS else None
+    if text == "-" or not (match := _SPELLED_NUMBER.fullmatch(text.strip())):
+        return None
+    number = float(match["number"].replace(",", ""))
+    return int(number) if number.is_integer() and number < 10**MAX_DIGITS else None
