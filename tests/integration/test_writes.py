@@ -12,10 +12,12 @@ import pytest
 from headroom.analysis.writes import DirectoryWrites
 from headroom.model import Pool, PoolId, Snapshot
 from headroom.sources.mounts import MountTable
-from headroom.sources.writes import WritesSource, search
+from headroom.sources.writes import WritesSource, growth, search
+from headroom.sources.writes.growth import Suspects
 from headroom.sources.writes.hints import MAX_WATCHES, Hints
 from headroom.sources.writes.tree import MAX_STATS, Tree
 from headroom.units import GIB, MIB
+from rigs.descriptors import inotify_watches
 from rigs.waiting import wait_for
 
 PRELUDE = """
@@ -50,10 +52,6 @@ def write(namespace):
     for process in started:
         process.kill()
         process.wait()
-
-
-def inotify_watches():
-    return subprocess.getoutput(f"cat /proc/{os.getpid()}/fdinfo/*").count("inotify wd:")
 
 
 class Watcher:
@@ -190,9 +188,19 @@ def test_file_events_give_a_hint_and_leave_no_watch(tmp_path):
     for number in range(100):
         (folders[1] / str(number)).touch()
     wait_for(lambda: inotify_watches() == MAX_WATCHES - 1)
-    assert hints.changed == [str(folders[1])]
+    assert wait_for(lambda: hints.changed) == [str(folders[1])]
     hints.close()
     wait_for(lambda: inotify_watches() == 0)
+
+
+def test_suspects_remember_a_bounded_number_of_subdirectories(tmp_path, monkeypatch):
+    monkeypatch.setattr(growth, "MAX_CHILDREN", 250)
+    tree, suspects = Tree(f"budget:{tmp_path}", Snapshot(0), Path("/proc")), Suspects()
+    for wide in range(6):
+        for below in range(100):
+            (tmp_path / f"{wide}/{below}").mkdir(parents=True)
+        suspects.add_directory(tree, str(tmp_path / str(wide)))
+    assert 200 <= sum(len(seen.children) for seen in suspects._directories.values()) <= 250
 
 
 FALLS = {  # GiB left of 1,000, GiB lost a second, and whether that is worth a search.

@@ -1,12 +1,16 @@
 """One model's files, read again when they change."""
 
+import os
+import resource
 import time
-from collections.abc import Callable
+from collections import deque
 from contextlib import AbstractContextManager, suppress
+from itertools import islice
 from pathlib import Path
 from typing import IO
 
 from headroom.errors import InputError
+from headroom.sources.file_events import FolderWatches
 from headroom.units import MIB, format_size
 from headroom.weights.assembly import NoWeightsError
 from headroom.weights.local import read_model
@@ -15,44 +19,44 @@ from headroom.weights.summary import Format, Model
 RESCAN_SECONDS = 10.0
 BUSY_CPU_SHARE = 0.02  # The most that looking at a folder in vain may cost.
 MAX_STREAMED_BYTES = 64 * MIB  # A tar.gz has no directory, and inflating a large one would load the host.
+MAX_WATCHED_FOLDERS = 32
+MAX_LISTED_ENTRIES = 2_000  # Of one folder, in search of those below it.
 
 
-def _watch(folder: Path, on_change: Callable[[], None]) -> Callable[[], None] | None:
-    """Returns how to stop, or None if inotify is not to be had."""
-    from watchdog import events
-    from watchdog.observers import Observer
+def _cpu_seconds() -> float:
+    """This thread's, and that of finished child processes, which may have read headers for it."""
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.thread_time() + children.ru_utime + children.ru_stime
 
-    class Handler(events.FileSystemEventHandler):
-        def on_any_event(self, event: events.FileSystemEvent) -> None:
-            on_change()
 
-    # Writes are left out: a download would wake Python for every block.
-    kinds: list[type[events.FileSystemEvent]] = [
-        events.FileCreatedEvent,
-        events.FileMovedEvent,
-        events.FileClosedEvent,
-        events.FileDeletedEvent,
-        events.DirCreatedEvent,
-        events.DirMovedEvent,
-    ]
-    observer = Observer()
-    observer.schedule(Handler(), str(folder), recursive=True, event_filter=kinds)
-    with suppress(OSError):
-        observer.start()
-        return observer.stop
-    return None
+def _watch_tree(watches: FolderWatches, top: str) -> bool:
+    """Watch the shallowest folders. Return whether those are all that there are."""
+    waiting, room, is_whole = deque([top]), MAX_WATCHED_FOLDERS - 1, True
+    while waiting:
+        folder = waiting.popleft()
+        is_whole &= watches.add(folder)
+        with suppress(OSError), os.scandir(folder) as entries:
+            below = [e.path for e in islice(entries, MAX_LISTED_ENTRIES) if e.is_dir(follow_symlinks=False)]
+            is_whole &= len(below) <= room and next(entries, None) is None
+            waiting += below[:room]
+            room = max(0, room - len(below))
+    return is_whole
 
 
 class ModelFolder:
+    """The model at a path. `refresh` reads it again after a file event, and every so often without one."""
+
     def __init__(self, path: Path, prefer: Format | None, revision: str) -> None:
         self._path, self._prefer, self._revision = path, prefer, revision
         self.model: Model | None = None
         self.problem: str | None = None
         self._identity: tuple[int, ...] | None = None
-        self._stop_watching: Callable[[], None] | None = None
-        self._watched_inode: int | None = None
-        self._hinted = False
-        self._earliest = self._latest = 0.0
+        # Writes are left out: a download would use up each watch at once.
+        self._watches = FolderWatches(
+            ("create", "moved_to", "moved_from", "close_write", "delete"), self._hint
+        )
+        self._is_fully_watched = self._hinted = False
+        self._read_not_before = self._read_by = 0.0
 
     def _open_archive(self, path: Path) -> AbstractContextManager[IO[bytes]]:
         if path.name.endswith("gz") and (size := path.stat().st_size) > MAX_STREAMED_BYTES:
@@ -61,7 +65,7 @@ class ModelFolder:
             )
         return path.open("rb")
 
-    def _hint(self) -> None:
+    def _hint(self, _folder: str) -> None:
         self._hinted = True
 
     def refresh(self) -> None:
@@ -76,23 +80,26 @@ class ModelFolder:
             return
         now, identity = time.monotonic(), (status.st_ino, status.st_ctime_ns)
         model = self.model
-        settled = model and not model.missing_bytes and not model.unknown
-        unheard = not settled and (model or not self._stop_watching)
-        if now >= self._earliest and (
-            self._hinted or unheard or identity != self._identity or now >= self._latest
-        ):
-            self._hinted, self._identity = False, identity
-            started = time.thread_time()
-            self._read()
-            rest = (time.thread_time() - started) / BUSY_CPU_SHARE
-            # Headers are cached, so the look after a successful one costs less.
-            self._earliest = now + (rest / 10 if self.model and not self.model.archived else rest)
-            self._latest = now + max(RESCAN_SECONDS, 20 * rest)
-        # After the first read, which refuses a tree too large to watch.
-        if self._watched_inode != status.st_ino and not self.problem and self._path.is_dir():
+        is_complete = model and not model.missing_bytes and not model.unknown
+        needs_polling = not is_complete and (model or not self._is_fully_watched)
+        is_due = self._hinted or needs_polling or identity != self._identity or now >= self._read_by
+        if not is_due or now < self._read_not_before:
+            return
+        self._identity, started = identity, _cpu_seconds()
+        self.close()
+        self._hinted = False
+        was_refused = self.problem is not None
+        if not was_refused:  # Before the read, so that a change during it is heard of.
+            self._is_fully_watched = _watch_tree(self._watches, str(self._path))
+        self._read()
+        if self.problem:
             self.close()
-            self._stop_watching, self._watched_inode = _watch(self._path, self._hint), status.st_ino
-            self._hinted = True
+        elif was_refused:
+            self._hinted = True  # The next look watches it again.
+        rest = min(_cpu_seconds() - started, time.monotonic() - now) / BUSY_CPU_SHARE
+        # Headers are cached, so the look after a successful one costs less.
+        self._read_not_before = now + (rest / 10 if self.model and not self.model.archived else rest)
+        self._read_by = now + max(RESCAN_SECONDS, 20 * rest)
 
     def _read(self) -> None:
         try:
@@ -110,6 +117,5 @@ class ModelFolder:
             self.model, self.problem = None, str(error)
 
     def close(self) -> None:
-        if self._stop_watching:
-            self._stop_watching()
-        self._stop_watching = self._watched_inode = None
+        self._watches.clear()
+        self._is_fully_watched = False

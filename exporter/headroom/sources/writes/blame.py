@@ -14,7 +14,10 @@ MAX_SCORES = 512
 
 
 class Blame:
-    """Growth fades with further fall, not with time, so the answer stands once the writer has stopped."""
+    """Scores directories by their growth, and names the one that explains a pool's fall.
+
+    Scores fade with further fall, not with time, so the answer stands once the writer has stopped.
+    """
 
     def __init__(self, available: int) -> None:
         self.directory: str | None = None

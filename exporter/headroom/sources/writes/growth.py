@@ -2,7 +2,9 @@
 
 import os
 import time
+from array import array
 from collections import Counter, OrderedDict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from headroom.model import Unit
@@ -11,6 +13,7 @@ from headroom.sources.writes.tree import BLOCK_BYTES, MAX_STATS, Listing, Tree
 
 MAX_DIRECTORIES = 128
 MAX_FILES = 128
+MAX_CHILDREN = 50_000  # Subdirectories remembered, of all suspects together.
 
 Growth = dict[Unit, Counter[str]]
 
@@ -19,25 +22,25 @@ Growth = dict[Unit, Counter[str]]
 class _Seen:
     entries: int
     size: int
-    children: frozenset[int]  # Hashes of their paths, which take less room.
+    children: Sequence[int]  # Hashes of their paths, which take less room.
 
     @classmethod
     def of(cls, listing: Listing) -> "_Seen":
-        return cls(listing.entries, listing.size, frozenset(map(hash, listing.children)))
+        return cls(listing.entries, listing.size, array("q", map(hash, listing.children)))
 
 
-_NEW = _Seen(0, 0, frozenset())
+_NEW = _Seen(0, 0, ())
 
 
 class Suspects:
-    """Those that have gone longest without growing make way for new ones."""
+    """The directories and files that may be growing. Those idle for longest make way for new ones."""
 
     def __init__(self) -> None:
         self._directories: OrderedDict[str, _Seen] = OrderedDict()
         self._files: OrderedDict[OpenFile, tuple[int, int]] = OrderedDict()  # Inode and size.
 
     def add_directory(self, tree: Tree, directory: str) -> bool:
-        """Its parent comes too, since the next directory is often made beside this one."""
+        """Add it, and its parent, since the next directory is often made beside it. Return if it is new."""
         is_new = directory not in self._directories
         for path in (os.path.dirname(directory), directory):
             if path not in self._directories and tree.holds(path) and (listing := tree.list(path)):
@@ -46,7 +49,7 @@ class Suspects:
         return is_new
 
     def add_file(self, file: OpenFile, since: float) -> bool:
-        """Only if it has changed since then."""
+        """Add a file if it has changed since then, and return whether it was added."""
         stats = _stat(file)
         if file in self._files or stats is None or stats.st_ctime < since:
             return False
@@ -75,10 +78,12 @@ class Suspects:
             return []
         self._directories[directory] = _Seen.of(listing)
         added, grown = listing.entries - before.entries, listing.size - before.size
-        made = [path for path in listing.children if hash(path) not in before.children]
+        known = set(before.children)
+        made = [path for path in listing.children if hash(path) not in known]
         if listing.entries > MAX_STATS:
             grown, made = added * listing.size // MAX_STATS, []
         made = [path for path in made if path not in self._directories]
+        del made[max(0, MAX_STATS + MAX_DIRECTORIES - len(self._directories)) :]
         self._directories.update(dict.fromkeys(made, _NEW))
         if added or grown:
             growth["inodes"][directory], growth["bytes"][directory] = added, grown
@@ -106,8 +111,9 @@ class Suspects:
         return totals
 
     def _trim(self) -> None:
-        while len(self._directories) > MAX_DIRECTORIES:
-            self._directories.popitem(last=False)
+        children = sum(len(seen.children) for seen in self._directories.values())
+        while len(self._directories) > MAX_DIRECTORIES or children > MAX_CHILDREN:
+            children -= len(self._directories.popitem(last=False)[1].children)
         while len(self._files) > MAX_FILES:
             self._files.popitem(last=False)
 

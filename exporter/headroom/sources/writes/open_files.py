@@ -5,6 +5,7 @@ import os
 import stat
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from headroom.sources.procfs import counter, read_bytes
@@ -29,11 +30,12 @@ def find_open_files(tree: Tree, proc: Path) -> Iterator[list[OpenFile]]:
             devices.add(f"{os.major(device)}:{os.minor(device)}".encode())
     for pid in sorted((int(name) for name in os.listdir(proc) if name.isdecimal()), reverse=True):
         try:
-            descriptors = os.listdir(f"{proc}/{pid}/fd")
+            with os.scandir(f"{proc}/{pid}/fd") as entries:
+                descriptors = [entry.name for entry in islice(entries, MAX_DESCRIPTORS)]
         except OSError:
             continue  # It has exited, or is another user's.
         found: list[OpenFile] = []
-        for number in descriptors[:MAX_DESCRIPTORS]:
+        for number in descriptors:
             with contextlib.suppress(OSError, ValueError):
                 found += _inspect(tree, f"{proc}/{pid}", number, devices)
         yield found

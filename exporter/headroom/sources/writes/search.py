@@ -5,7 +5,6 @@ import os
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from headroom.analysis.writes import DirectoryWrites
 from headroom.model import PoolId, Snapshot
@@ -13,11 +12,9 @@ from headroom.sources.base import Reading, Source
 from headroom.sources.mounts import BUDGET_PREFIX
 from headroom.sources.writes.blame import Blame
 from headroom.sources.writes.growth import Suspects
+from headroom.sources.writes.hints import Hints
 from headroom.sources.writes.open_files import find_open_files
 from headroom.sources.writes.tree import Tree
-
-if TYPE_CHECKING:
-    from headroom.sources.writes.hints import Hints
 
 SLICE_SECONDS = 0.08  # For looking, and again for measuring, in one read.
 CPU_SHARE = 0.2  # Of one core, while a search is on.
@@ -128,8 +125,6 @@ class VolumeSearch(Source):
     def _follow_hints(self, tree: Tree) -> bool:
         """Watch the quiet directories that changed last: a writer that pauses comes back to one."""
         if self._hints is None:
-            from headroom.sources.writes.hints import Hints  # Most searches end before watchdog is needed.
-
             self._hints = Hints(sorted(self._likely, key=self._likely.__getitem__, reverse=True))
         if not (changed := self._hints.changed):
             return False

@@ -7,7 +7,7 @@ from headroom.sources.base import Reading, Source
 from headroom.sources.writes.search import VolumeSearch
 from headroom.units import DAY, HOUR
 
-STEP = 0.01  # A volume is judged each time that it loses this share of what it had left.
+STEP_SHARE = 0.01  # A volume is judged each time that it loses this share of what it had left.
 HORIZON_SECONDS = 7 * DAY
 AMPLE_HORIZON_SECONDS = HOUR  # While over half is free, a fall is ordinary work unless it is this quick.
 SEARCH_SECONDS = 30.0
@@ -45,7 +45,7 @@ class WritesSource(Source):
         """How fast it fell, if it has just completed a step, and soon enough to matter."""
         since, before = self._marks.get(pool.id, (now, 0))
         fall = before - pool.available
-        if 0 < fall < before * STEP:
+        if 0 < fall < before * STEP_SHARE:
             return None
         self._marks[pool.id] = now, pool.available
         horizon = AMPLE_HORIZON_SECONDS if pool.available > pool.capacity / 2 else HORIZON_SECONDS

@@ -29,7 +29,7 @@ class Listing:
 
 
 class Tree:
-    """Paths are headroom's own, which for another container's mounts start with /proc/PID/root."""
+    """Lists and walks one volume. Paths in another container's mounts start with /proc/PID/root."""
 
     def __init__(self, name: str, latest: Snapshot, proc: Path) -> None:
         self._mounts: dict[str, bool] = {}  # Whether each mount point is of this volume.
@@ -50,7 +50,7 @@ class Tree:
         return next((self._mounts[above] for above in ancestors(path) if above in self._mounts), False)
 
     def has_links(self, path: str) -> bool:
-        """A path from another namespace may, in this one, lead anywhere."""
+        """Whether a path goes through a symlink. Another namespace's may, in this one, lead anywhere."""
         below = []
         for above in ancestors(path):
             if above in self._mounts:
