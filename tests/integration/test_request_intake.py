@@ -222,6 +222,7 @@ def test_a_log_that_stays_ahead_is_skipped_and_the_loss_counted(tmp_path, monkey
     wait_for(lambda: log.inlet.counted + dropped == 100_001, "counting to resume")
     log.close()
     assert dropped > 0
+    assert (log.skipped().kind, log.skipped().skipped_bytes) == ("access", dropped * len(LINE))
 
 
 def test_datagrams_that_overflow_are_counted():

@@ -7,7 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from headroom.sources.base import SourceError
-from headroom.sources.follow import CHUNK_BYTES, MAX_LINE_BYTES, LineBuffer, LogFollower
+from headroom.sources.follow import CHUNK_BYTES, MAX_LINE_BYTES, MAX_OPEN_FILES, LineBuffer, LogFollower
+from rigs.descriptors import open_files
+from rigs.waiting import wait_for
 
 
 @pytest.fixture
@@ -29,10 +31,6 @@ def append(path, data):
 
 def drain(follower):
     return b"".join(follower.read())
-
-
-def open_files():
-    return [os.path.realpath(entry.path) for entry in os.scandir("/proc/self/fd")]
 
 
 def test_skips_history_but_not_the_line_being_written(path, follower):
@@ -105,6 +103,49 @@ def test_lets_go_of_a_deleted_file(path, follower):
     path.unlink()
     assert drain(follower) == b"last words\n"
     assert not [name for name in open_files() if name.startswith(str(path))]
+
+
+def test_lets_go_of_a_deleted_file_while_its_reader_is_stuck(path, follower):
+    drain(follower)
+    data = b"".join(b"line %d\n" % number for number in range(200_000))
+    append(path, data)
+    stuck = follower.read()
+    first = next(stuck)
+    path.unlink()
+    wait_for(lambda: not open_files(path.parent))
+    rest = b"".join(stuck)
+    assert rest.startswith(b"line ")
+    assert data.endswith(rest)
+    assert len(first) + follower.skipped_bytes + len(rest) == len(data)
+
+
+def test_rotations_that_nobody_reads_hold_few_files(path, follower):
+    drain(follower)
+    for number in range(3 * MAX_OPEN_FILES):
+        append(path, b"line %d\n" % number)
+        follower.unread_bytes()
+        path.rename(f"{path}.{number}")
+    assert len(open_files(path.parent)) == MAX_OPEN_FILES
+    assert drain(follower) == b"".join(b"line %d\n" % number for number in range(3 * MAX_OPEN_FILES))
+
+
+def test_skipping_ahead_resumes_at_a_line_and_counts_every_byte(path, follower):
+    drain(follower)
+    data = b"".join(b"line %d\n" % number for number in range(200_000))
+    append(path, data)
+    follower.skip_ahead(1000)
+    rest = drain(follower)
+    assert rest.startswith(b"line ")
+    assert 1000 <= len(rest) < 1020
+    assert data[follower.skipped_bytes :] == rest
+
+
+def test_a_closed_follower_opens_nothing_more(path, follower):
+    append(path, b"a\n")
+    drain(follower)
+    follower.close()
+    append(path, b"b\n")
+    assert (drain(follower), open_files(path.parent)) == (b"", [])
 
 
 def test_a_backlog_comes_in_bounded_chunks_over_several_reads(path, follower):

@@ -1,14 +1,15 @@
 """The sources that a configuration calls for."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from headroom.config.schema import Config
 from headroom.errors import InputError
 from headroom.sources.base import Source
-from headroom.sources.budgets import BudgetSource
+from headroom.sources.budgets import PATIENCE_SECONDS, BudgetSource
 from headroom.sources.cgroup import CgroupsSource
 from headroom.sources.host import HostSource
 from headroom.sources.kv_cache import KvCacheSource
@@ -20,6 +21,10 @@ from headroom.sources.requests import Requests
 from headroom.sources.volumes import VolumesSource
 from headroom.sources.workers import WorkersSource
 from headroom.sources.writes import WritesSource
+from headroom.text import printable
+
+if TYPE_CHECKING:
+    from headroom.sources.error_logs import ErrorTally
 
 
 class Recipe(Protocol):
@@ -39,14 +44,17 @@ def pool_sources(config: Config) -> list[Source]:
 
 
 class DaemonSources:
-    """Those, and the sources that only make sense over time. A reload keeps the unchanged ones."""
+    """Builds all of the daemon's sources. A reload keeps those whose settings have not changed."""
 
     def __init__(self) -> None:
         self._built: list[tuple[Recipe, Source]] = []
+        # Counts of error lines must never fall, even for a log that one reload removes and another restores.
+        self._error_tallies: dict[Path, ErrorTally] = {}
 
     def for_config(self, config: Config) -> list[Source]:
         built = []
-        for recipe in (*_pool_recipes(config), *_lasting_recipes(config)):
+        error_logs = (partial(self._error_log, path) for path in dict.fromkeys(config.failures.logs))
+        for recipe in (*_pool_recipes(config, PATIENCE_SECONDS), *_lasting_recipes(config), *error_logs):
             same = (s for r, s in self._built if (r.func, r.args) == (recipe.func, recipe.args))
             source = next(same, None) or recipe()
             if source.name not in config.disable:
@@ -54,8 +62,13 @@ class DaemonSources:
         self._built = built
         return [source for _, source in built]
 
+    def _error_log(self, path: Path) -> Source:
+        from headroom.sources.error_logs import ErrorLogSource, ErrorTally  # The signatures take memory.
 
-def _pool_recipes(config: Config) -> Iterator[Recipe]:
+        return ErrorLogSource(path, self._error_tallies.setdefault(path, ErrorTally(printable(str(path)))))
+
+
+def _pool_recipes(config: Config, budget_patience_seconds: float = math.inf) -> Iterator[Recipe]:
     paths, containers = config.paths, config.node.containers_dir
     yield partial(HostSource, paths.proc)
     yield partial(WorkersSource, paths.proc, config.workers, containers)
@@ -68,7 +81,7 @@ def _pool_recipes(config: Config) -> Iterator[Recipe]:
     yield partial(NvidiaSource, paths.sys, workers_proc)
     yield partial(NeuronSource, paths.sys, paths.neuron_monitor, workers_proc)
     for budget in config.volumes.budgets:
-        yield partial(BudgetSource, budget)
+        yield partial(BudgetSource, budget, budget_patience_seconds)
 
 
 def _lasting_recipes(config: Config) -> Iterator[Recipe]:
@@ -77,14 +90,6 @@ def _lasting_recipes(config: Config) -> Iterator[Recipe]:
     yield partial(Requests, config.requests, config.paths.proc)
     if config.model.metrics_url:
         yield partial(KvCacheSource, config.model.metrics_url)
-    for path in dict.fromkeys(config.failures.logs):
-        yield partial(_error_log_source, path)
-
-
-def _error_log_source(path: Path) -> Source:
-    from headroom.sources.error_logs import ErrorLogSource  # The signatures take memory.
-
-    return ErrorLogSource(path)
 
 
 def check_targets(config: Config) -> None:

@@ -1,20 +1,38 @@
 """Error lines in followed log files."""
 
 import re
-from collections.abc import Iterable
+import threading
+import time
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from headroom.analysis.failures.facts import LoggedErrors
 from headroom.logs.evidence import Evidence
 from headroom.logs.scan import Scanner
 from headroom.model import Snapshot
-from headroom.sources.base import Reading, Source
-from headroom.sources.follow import LogFollower
+from headroom.sources.base import Reading
+from headroom.sources.cpu_allowance import CpuAllowance
+from headroom.sources.follow import CHUNK_BYTES, LogFollower, SkippedLog
+from headroom.sources.skim import ALL_CUES, MAIN_CUES, skim
+from headroom.sources.threaded import ThreadedSource
 from headroom.text import printable
-from headroom.units import MIB
+from headroom.units import MIB, format_size
 
 LINES_KEPT = 16
-BYTES_A_READ = 4 * MIB
+POLL_SECONDS = 0.25
+BUSY_POLL_SECONDS = 0.02
+# A round takes what the log held when it began: line by line at first, then by skimming, and what is left at
+# its end is skipped. A new line waits for the rest of one round and for its own.
+SCAN_SECONDS = 0.3
+ROUND_SECONDS = 0.75
+KEPT_BYTES = MIB  # The newest, which are never skipped.
+MAIN_CUES_FROM_BYTES = 32 * MIB  # A round that is this far behind looks for the main cues alone.
+SAMPLE_WAIT_SECONDS = 0.05
+MIN_REST_SECONDS = 0.002
+
+# For all logs together.
+_SCAN_CPU = CpuAllowance(share=0.15, burst_seconds=0.5)
+_TOTAL_CPU = CpuAllowance(share=0.5, burst_seconds=0.05)
 
 # headroom's own log quotes errors, and may be going to the very file that it follows. Its probe of the size
 # limit is refused on purpose.
@@ -53,17 +71,76 @@ class ErrorTally:
                 )
 
 
-class ErrorLogSource(Source):
-    def __init__(self, path: Path) -> None:
-        self.name = f"log:{printable(str(path))}"
+class ErrorLogSource(ThreadedSource):
+    """Follows one log. Given the `tally` of an earlier source for the same log, its counts go on."""
+
+    def __init__(self, path: Path, tally: ErrorTally | None = None) -> None:
+        super().__init__(f"log:{path}")
         self._follower = LogFollower(path)
-        self._tally = ErrorTally(printable(str(path)))
+        self._tally = tally or ErrorTally(printable(str(path)))
+        self._skimmed_bytes = 0
+        self._round = threading.Lock()
 
     def read(self, latest: Snapshot) -> Reading:
-        for chunk in self._follower.read(BYTES_A_READ):
-            self._tally.feed(chunk)
-        notes = ["the file does not exist yet"] if self._follower.missing else []
-        return Reading(facts=self._tally.facts(), notes=notes)
+        super().read(latest)
+        # A sample has the lines written just before it, unless that would hold it up.
+        if self._round.acquire(timeout=SAMPLE_WAIT_SECONDS):
+            try:
+                if (unread := self._follower.unread_bytes()) <= CHUNK_BYTES:
+                    for chunk in self._follower.read(max(unread, CHUNK_BYTES)):
+                        self._scan(chunk)
+            finally:
+                self._round.release()
+        skipped = SkippedLog(self.name, "error", self._skimmed_bytes + self._follower.skipped_bytes)
+        return Reading(facts=[*self._tally.facts(), skipped], notes=list(self._notes()))
 
     def close(self) -> None:
+        super().close()
         self._follower.close()
+
+    def _notes(self) -> Iterator[str]:
+        if self._follower.missing:
+            yield "the file does not exist yet"
+        if skimmed := self._skimmed_bytes:
+            yield f"the log outran headroom: {format_size(skimmed)} was searched only for common errors"
+        if skipped := self._follower.skipped_bytes:
+            yield f"the log outran headroom: {format_size(skipped)} was skipped unread"
+
+    def _open(self) -> None:
+        self._follower.unread_bytes()  # The first look fixes where the log's history ends.
+
+    def _take_some(self) -> None:
+        with self._round:
+            unread = self._follower.unread_bytes()
+            self._read_round(unread)
+        self._closing.wait(BUSY_POLL_SECONDS if unread > CHUNK_BYTES else POLL_SECONDS)
+
+    def _read_round(self, unread: int) -> None:
+        began, began_cpu = time.monotonic(), time.thread_time()
+        can_scan = unread < MAIN_CUES_FROM_BYTES
+        for chunk in self._follower.read(max(unread, CHUNK_BYTES)):
+            elapsed = time.monotonic() - began
+            # A quiet log is always scanned, so that it loses nothing to a busy one.
+            if unread <= CHUNK_BYTES or (
+                can_scan and elapsed < SCAN_SECONDS and not _SCAN_CPU.wait_seconds()
+            ):
+                self._scan(chunk)
+            else:
+                self._skim(chunk, is_far_behind=not can_scan)
+            now_cpu = time.thread_time()
+            _TOTAL_CPU.spend(now_cpu - began_cpu)
+            began_cpu = now_cpu
+            if (rest := _TOTAL_CPU.wait_seconds()) > MIN_REST_SECONDS:
+                self._closing.wait(rest)
+            if elapsed > ROUND_SECONDS:
+                self._follower.skip_ahead(KEPT_BYTES)
+                return
+
+    def _scan(self, chunk: bytes) -> None:
+        started = time.thread_time()
+        self._tally.feed(chunk)
+        _SCAN_CPU.spend(time.thread_time() - started)
+
+    def _skim(self, chunk: bytes, *, is_far_behind: bool) -> None:
+        self._tally.feed(skim(chunk, MAIN_CUES if is_far_behind else ALL_CUES))
+        self._skimmed_bytes += len(chunk)

@@ -1,4 +1,4 @@
-"""Follows a log file by name, through rotation, as `tail -F` does.
+"""Follows a log file by name, through rotation, as `tail -F` does, but never holds on to a deleted one.
 
 Polling is the truth. File events only hint that the name has a new file, which is then opened at once, so
 that a second rotation before the next poll cannot take it away unread.
@@ -9,211 +9,263 @@ import os
 import stat
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
+from typing import Literal
 
 from headroom.sources.base import SourceError
+from headroom.sources.file_events import FolderWatches
+from headroom.sources.open_log import MAX_LINE_BYTES, LineBuffer, OpenLog
 from headroom.text import printable
 from headroom.units import KIB, MIB
 
+__all__ = ["CHUNK_BYTES", "MAX_LINE_BYTES", "LineBuffer", "LogFollower", "SkippedLog"]
+
 CHUNK_BYTES = 256 * KIB
-MAX_LINE_BYTES = 64 * KIB  # An unfinished line that grows past this is delivered in pieces.
-FINGERPRINT_BYTES = KIB
 ROTATED_QUIET_SECONDS = 60  # A writer keeps its renamed file until it is told to reopen.
-MAX_OPEN_FILES = 8
+MAX_OPEN_FILES = 4
+DELETED_GRACE_SECONDS = 0.7  # For the reader to finish a deleted file.
+SWEEP_SECONDS = 0.4  # With the grace, a deleted file is held for three of these at most.
+LOCK_WAIT_SECONDS = 0.1
+MAX_SIBLINGS = 100_000  # Names looked at, in search of a truncated log's copy.
 
 
-def _end_of_lines(data: bytes) -> int:
-    return max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+@dataclass(frozen=True, slots=True)
+class SkippedLog:
+    """A fact: how much of one followed log came too fast to be read line by line."""
 
-
-class LineBuffer:
-    """Cuts a stream of bytes at line ends."""
-
-    def __init__(self) -> None:
-        self._unfinished = b""
-
-    def feed(self, data: bytes) -> bytes:
-        """The lines that `data` completes, each ending in LF or CR."""
-        data = self._unfinished + data
-        end = _end_of_lines(data)
-        lines, self._unfinished = data[:end], data[end:]
-        return lines + self.flush() if len(self._unfinished) > MAX_LINE_BYTES else lines
-
-    def flush(self) -> bytes:
-        rest, self._unfinished = self._unfinished, b""
-        return rest + b"\n" if rest else b""
-
-
-class _OpenLog:
-    """One file, whatever its name becomes, and how far it has been read."""
-
-    def __init__(self, path: Path) -> None:
-        self.fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
-        self.status = os.fstat(self.fd)
-        self.offset = 0
-        self.fingerprint = b""  # The bytes just before `offset`.
-        self.lines = LineBuffer()
-        self.active_at = time.monotonic()
-
-    def skip_to_last_line(self) -> None:
-        start = max(0, self.status.st_size - MAX_LINE_BYTES)
-        tail = os.pread(self.fd, self.status.st_size - start, start)
-        self._advance(start, tail[: _end_of_lines(tail)])
-
-    def has_read_part_of(self, fd: int) -> bool:
-        """A size alone would miss a file that was truncated and has grown back."""
-        length = len(self.fingerprint)
-        return os.pread(fd, length, self.offset - length) == self.fingerprint
-
-    def rewind(self) -> None:
-        self.offset, self.fingerprint, self.lines = 0, b"", LineBuffer()
-
-    def read(self) -> bytes | None:
-        """Whole lines, perhaps none; None at the end of the file."""
-        start = self.offset
-        if start == 0:
-            # A writer without O_APPEND carries on at its old offset after a truncation, leaving a hole.
-            with contextlib.suppress(OSError):
-                start = os.lseek(self.fd, 0, os.SEEK_DATA)
-        data = os.pread(self.fd, CHUNK_BYTES, start)
-        # Checked after the read, so that a truncation in between cannot pass for more of the same file.
-        if not data or not self.has_read_part_of(self.fd):
-            return None
-        self._advance(start, data)
-        self.active_at = time.monotonic()
-        return self.lines.feed(data.lstrip(b"\0"))
-
-    def _advance(self, start: int, data: bytes) -> None:
-        self.offset = start + len(data)
-        self.fingerprint = (self.fingerprint + data[-FINGERPRINT_BYTES:])[-FINGERPRINT_BYTES:]
+    source: str
+    kind: Literal["error", "access"]
+    skipped_bytes: int  # Since the log was first followed. It never falls.
 
 
 class LogFollower:
-    """Delivers each line written to `path` once. The constructor does no I/O.
+    """Delivers each line written to `path` once, or counts it as skipped. The constructor does no I/O.
 
-    What the file holds at the first `read` is history, and is skipped unless `from_start` is set. A file
+    What the file holds at the first `read` is history, and is left out unless `from_start` is set. A file
     that appears later is read whole.
     """
 
-    def __init__(self, path: Path, *, from_start: bool = False) -> None:
+    def __init__(self, path: Path, *, from_start: bool = False, chunk_bytes: int = CHUNK_BYTES) -> None:
         self.path = path
         self.missing = False  # No file had the name at the last look.
+        self.skipped_bytes = 0
+        self._chunk_bytes = chunk_bytes
         self._skip_history = not from_start
-        self._logs: list[_OpenLog] = []  # Oldest first; all but the last have been rotated away.
-        self._lock = threading.Lock()  # Hints open files from watchdog's thread.
-        self._stop_hints: Callable[[], None] | None = None
+        self._logs: list[OpenLog] = []  # Oldest first; all but the last have been rotated away.
+        self._last_lines = b""  # Of files that were closed before they had been read.
+        self._closed = False
+        # Shared with the watcher and the sweeper, and never held while the caller has a chunk.
+        self._lock = threading.Lock()
+        # Writes are left out: a busy log would use up each watch at once.
+        self._watches = FolderWatches(("create", "moved_to"), self._on_new_name)
+        self._watch_ended = threading.Event()
+        self._watch_ended.set()
 
     def read(self, max_bytes: int = 16 * MIB) -> Iterator[bytes]:
         """Yield new lines, in chunks that end with a line. What is past `max_bytes` waits for the next call.
 
         Raises SourceError if the file exists and cannot be read.
         """
+        while max_bytes > 0:
+            with self._looking():
+                lines = self._next_chunk()
+            if lines is None:
+                return
+            if lines:
+                yield lines
+            max_bytes -= len(lines) or self._chunk_bytes // 16  # A file of NULs must not be endless either.
+
+    def unread_bytes(self) -> int:
+        with self._looking():
+            return sum(log.unread_bytes() for log in self._logs)
+
+    def skip_ahead(self, keep_bytes: int) -> None:
+        """Leave about the newest `keep_bytes` to be read, and count the rest as skipped."""
+        with self._looking():
+            for log in reversed(self._logs):
+                unread = log.unread_bytes()
+                if unread > keep_bytes and log.has_read_part_of(log.fd):
+                    self.skipped_bytes += log.skip(unread - keep_bytes)
+                keep_bytes = max(0, keep_bytes - unread)
+
+    def close(self) -> None:
+        self._closed = True
+        self._watches.clear()
+        self.sweep()
+
+    def sweep(self) -> None:
+        """Close the files that must not be held any longer. Behind a read that hangs, a later call does."""
+        if not self._lock.acquire(timeout=LOCK_WAIT_SECONDS):
+            return
         try:
-            self._open_current()
-            self._stop_hints = self._stop_hints or _watch_folder(self.path.parent, self._on_hint)
-            for lines in self._read_all():
-                if lines:
-                    yield lines
-                max_bytes -= len(lines)
-                if max_bytes <= 0:
-                    return
+            if self._closed:
+                self._watches.clear()
+                _SWEEPER.remove(self)
+                while self._logs:
+                    os.close(self._logs.pop().fd)
+            self._drop_deleted()
+        finally:
+            self._lock.release()
+
+    @contextlib.contextmanager
+    def _looking(self) -> Iterator[None]:
+        """Hold the lock, with the open files brought up to date."""
+        try:
+            with self._lock:
+                self._look()
+                yield
         except OSError as error:
             raise SourceError(f"cannot read {printable(str(self.path))}: {error.strerror}") from None
 
-    def close(self) -> None:
-        if self._stop_hints:
-            self._stop_hints()
-        while self._logs:
-            os.close(self._logs.pop().fd)
+    def _on_new_name(self, _folder: str) -> None:
+        self._watch_ended.set()
+        # Behind a read that hangs, the hint is given up: the watcher's thread serves other folders too.
+        if self._lock.acquire(timeout=LOCK_WAIT_SECONDS):
+            try:
+                with contextlib.suppress(OSError, SourceError):  # The next poll reports it.
+                    self._look()
+            finally:
+                self._lock.release()
 
-    def _on_hint(self) -> None:
-        with contextlib.suppress(OSError, SourceError):  # The next poll reports it.
-            self._open_current()
+    def _look(self) -> None:
+        if self._closed:
+            return
+        _SWEEPER.add(self)
+        if self._watch_ended.is_set():
+            self._watch_ended.clear()
+            if not self._watches.add(str(self.path.parent)):
+                self._watch_ended.set()
+        self._drop_deleted()
+        self._open_current()
 
     def _open_current(self) -> None:
-        with self._lock:
-            try:
-                status = self.path.stat()
-                if not stat.S_ISREG(status.st_mode):
-                    # Reading a pipe or a terminal would take its lines from their real reader.
-                    raise SourceError(f"{printable(str(self.path))} is not a regular file; log to one")
-                if not any(os.path.samestat(status, log.status) for log in self._logs):
-                    self._add(_OpenLog(self.path))
-                self.missing = False
-            except FileNotFoundError:
-                self.missing = True
-            self._skip_history = False
+        try:
+            status = self.path.stat()
+            if not stat.S_ISREG(status.st_mode):
+                # Reading a pipe or a terminal would take its lines from their real reader.
+                raise SourceError(f"{printable(str(self.path))} is not a regular file; log to one")
+            if not self._is_open(status):
+                self._add(OpenLog(self.path))
+            self.missing = False
+        except FileNotFoundError:
+            self.missing = True
+        self._skip_history = False
 
-    def _add(self, log: _OpenLog) -> None:
-        if self._skip_history:
-            log.skip_to_last_line()
+    def _is_open(self, status: os.stat_result) -> bool:
+        return any(os.path.samestat(status, log.status) for log in self._logs)
+
+    def _add(self, log: OpenLog) -> None:
         if self._logs:
             self._logs[-1].active_at = time.monotonic()
         self._logs.append(log)
+        if self._skip_history:
+            log.skip(log.unread_bytes())
+        while len(self._logs) > MAX_OPEN_FILES:
+            self._drop(self._logs[0])
 
-    def _read_all(self) -> Iterator[bytes]:
+    def _drop_deleted(self) -> None:
+        """An open descriptor keeps a deleted file's blocks from being freed."""
+        now = time.monotonic()
         for log in list(self._logs):
+            try:
+                if not log.is_deleted():
+                    continue
+                log.deleted_at = log.deleted_at or now
+                if now - log.deleted_at < DELETED_GRACE_SECONDS and not log.outweighs_free_space():
+                    continue
+            except OSError:  # Such as a stale NFS handle: another machine has deleted it.
+                pass
+            self._drop(log)
+
+    def _drop(self, log: OpenLog) -> None:
+        """Close a file now. Its last lines are kept, since they are the likeliest to say why it ended."""
+        self._logs.remove(log)
+        with contextlib.suppress(OSError):
+            self.skipped_bytes += log.skip(max(0, log.unread_bytes() - MAX_LINE_BYTES))
+            last_lines = (log.read(2 * MAX_LINE_BYTES) or b"") + log.lines.flush()
+            if len(self._last_lines) + len(last_lines) > 2 * MAX_LINE_BYTES:
+                self.skipped_bytes += len(self._last_lines)
+                self._last_lines = b""
+            self._last_lines += last_lines
+        os.close(log.fd)
+
+    def _next_chunk(self) -> bytes | None:
+        """Whole lines, perhaps none; None when every file has been read to its end."""
+        if self._last_lines:
+            lines, self._last_lines = self._last_lines, b""
+            return lines
+        for log in self._logs:
             if not log.has_read_part_of(log.fd):
-                yield from self._finish_from_copy(log)
-            while (lines := log.read()) is not None:
-                yield lines
-            if self._is_finished(log):
-                with self._lock:
-                    self._logs.remove(log)
-                os.close(log.fd)
-                yield log.lines.flush()
+                return self._restart_truncated(log)
+            if (chunk := log.read(self._chunk_bytes)) is not None:
+                return chunk
+            is_quiet = time.monotonic() - log.active_at > ROTATED_QUIET_SECONDS
+            if log.deleted_at or (is_quiet and log is not self._logs[-1]):
+                self._drop(log)
+                return b""
+        return None
 
-    def _is_finished(self, log: _OpenLog) -> bool:
-        if os.fstat(log.fd).st_nlink == 0:
-            return True  # Holding a deleted file would keep its blocks from being freed.
-        quiet = time.monotonic() - log.active_at > ROTATED_QUIET_SECONDS
-        return log is not self._logs[-1] and (quiet or len(self._logs) > MAX_OPEN_FILES)
-
-    def _finish_from_copy(self, log: _OpenLog) -> Iterator[bytes]:
+    def _restart_truncated(self, log: OpenLog) -> bytes:
         """After logrotate's copytruncate, the lines that were not yet read are in the copy alone."""
         copy = self._find_copy(log)
-        if copy is None:
-            yield log.lines.flush()
-            log.rewind()
-            return
-        copy.offset, copy.fingerprint, copy.lines = log.offset, log.fingerprint, log.lines
-        log.rewind()
-        with self._lock:
+        unfinished = b"" if copy else log.lines.flush()
+        if copy:
+            copy.offset, copy.fingerprint, copy.lines = log.offset, log.fingerprint, log.lines
             self._logs.insert(self._logs.index(log), copy)
-        while (lines := copy.read()) is not None:
-            yield lines
+        log.rewind()
+        while len(self._logs) > MAX_OPEN_FILES:
+            self._drop(self._logs[0])
+        return unfinished
 
-    def _find_copy(self, log: _OpenLog) -> _OpenLog | None:
-        with contextlib.suppress(OSError):  # A folder that cannot be listed.
-            for path in self.path.parent.iterdir():
+    def _find_copy(self, log: OpenLog) -> OpenLog | None:
+        stem = self.path.stem
+        with contextlib.suppress(OSError), os.scandir(self.path.parent) as entries:  # It may not be listable.
+            for entry in islice(entries, MAX_SIBLINGS):
                 if (
-                    path.name.startswith(self.path.stem)
-                    and path.is_file()
-                    and os.access(path, os.R_OK, effective_ids=True)
+                    entry.name.startswith(stem)
+                    and entry.is_file()
+                    and os.access(entry, os.R_OK, effective_ids=True)
                 ):
-                    copy = _OpenLog(path)
-                    known = any(os.path.samestat(copy.status, other.status) for other in self._logs)
-                    if not known and log.has_read_part_of(copy.fd):
+                    copy = OpenLog(Path(entry))
+                    if not self._is_open(copy.status) and log.has_read_part_of(copy.fd):
                         return copy
                     os.close(copy.fd)
         return None
 
 
-def _watch_folder(folder: Path, on_new_name: Callable[[], None]) -> Callable[[], None] | None:
-    """Call back when a file is created in or moved within `folder`. Returns how to stop."""
-    if not folder.is_dir():
-        return None
-    from watchdog.events import FileCreatedEvent, FileMovedEvent, FileSystemEvent, FileSystemEventHandler
-    from watchdog.observers import Observer
+class _Sweeper:
+    """One thread that closes deleted logs for every follower, however slowly or seldom each is read."""
 
-    class Handler(FileSystemEventHandler):
-        def on_any_event(self, event: FileSystemEvent) -> None:
-            on_new_name()
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._followers: set[LogFollower] = set()
+        self._is_running = False
 
-    observer = Observer()
-    # Writes are left out: a busy log would wake Python for every line.
-    observer.schedule(Handler(), str(folder), event_filter=[FileCreatedEvent, FileMovedEvent])
-    with contextlib.suppress(OSError):  # Out of inotify watches: polling carries on alone.
-        observer.start()
-    return observer.stop
+    def add(self, follower: LogFollower) -> None:
+        with self._lock:
+            self._followers.add(follower)
+            if not self._is_running:
+                with contextlib.suppress(RuntimeError):  # Out of threads: each read sweeps too.
+                    threading.Thread(target=self._run, name="log-sweeper", daemon=True).start()
+                    self._is_running = True
+
+    def remove(self, follower: LogFollower) -> None:
+        with self._lock:
+            self._followers.discard(follower)
+
+    def _run(self) -> None:
+        while True:
+            time.sleep(SWEEP_SECONDS)
+            with self._lock:
+                followers = list(self._followers)
+                if not followers:
+                    self._is_running = False
+                    return
+            for follower in followers:
+                follower.sweep()
+
+
+_SWEEPER = _Sweeper()

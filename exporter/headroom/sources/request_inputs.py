@@ -6,22 +6,22 @@ import select
 import socket
 import stat
 import struct
-import threading
 import time
 from pathlib import Path
 
 from headroom.intake.funnel import MAX_LINE_LENGTH, SLICE_LINES, Funnel, Inlet
 from headroom.middleware import resolve_address
 from headroom.model import Snapshot
-from headroom.sources.base import Reading, Source, SourceError
-from headroom.sources.follow import LogFollower
-from headroom.text import printable
-from headroom.units import KIB, MIB, MINUTE
+from headroom.sources.base import Reading, SourceError
+from headroom.sources.follow import LogFollower, SkippedLog
+from headroom.sources.threaded import ThreadedSource
+from headroom.units import KIB, MIB, MINUTE, format_size
 
 POLL_SECONDS = 0.25
-STALL_SECONDS = 30
 BATCH_BYTES = MIB
-MAX_LAG_SECONDS = 60.0  # A log that stays ahead for longer is skipped to its end.
+CHUNK_BYTES = 64 * KIB  # Held, as a list of lines, by each log that waits for its turn to be parsed.
+MAX_LAG_SECONDS = 10.0  # A log that stays ahead for longer is skipped to its end.
+MAX_COUNTED_SKIP_BYTES = 32 * MIB  # Of more than this, only the bytes are counted, and not the lines.
 MAX_MISSING_SECONDS = 15 * MINUTE  # Its server may take this long to start.
 SAMPLE_BYTES = 16 * KIB
 RECEIVE_BUFFER_BYTES = 2 * MIB
@@ -29,45 +29,19 @@ SO_MEMINFO = 55
 _MEMINFO = struct.Struct("9I")  # The last field counts drops.
 
 
-class Input(Source):
-    """Works on a thread of its own from the first read; `read` only says how that is going."""
+class Input(ThreadedSource):
+    """A stream of lines about requests. It is down while they hold no sizes."""
 
     def __init__(self, name: str, funnel: Funnel) -> None:
-        self.name = printable(name)
+        super().__init__(name)
         self.inlet = Inlet(self.name)
         self._funnel = funnel
-        self._closing = threading.Event()
-        self._thread: threading.Thread | None = None
-        self._error: Exception | None = None
-        self._alive_at = 0.0
 
     def read(self, latest: Snapshot) -> Reading:
-        if self._thread is None:
-            self._open()
-            self._alive_at = time.monotonic()
-            self._thread = threading.Thread(target=self._work, name=self.name, daemon=True)
-            self._thread.start()
-        if error := self._error:
-            raise error.with_traceback(None)
-        if time.monotonic() - self._alive_at > STALL_SECONDS:
-            raise SourceError(f"no answer within {STALL_SECONDS} s")
+        super().read(latest)
         if problem := self.inlet.problem:
             raise SourceError(problem)
         return Reading(notes=self._notes())
-
-    def close(self) -> None:
-        self._closing.set()
-
-    def _work(self) -> None:
-        while not self._closing.is_set():
-            try:
-                self._take_some()
-                self._error = None
-            except Exception as error:  # Reported by `read`, and tried again.
-                self._error = error
-                self._closing.wait(1)
-            self._alive_at = time.monotonic()
-        self._release()
 
     def _notes(self) -> list[str]:
         inlet = self.inlet
@@ -76,21 +50,12 @@ class Input(Source):
             notes.append("no line so far has held a request's size; requests.log_format may be needed")
         return notes
 
-    def _open(self) -> None:
-        raise NotImplementedError
-
-    def _take_some(self) -> None:
-        """Count what has arrived, or wait briefly for more."""
-        raise NotImplementedError
-
-    def _release(self) -> None:
-        raise NotImplementedError
-
 
 class AccessLog(Input):
     def __init__(self, path: Path, funnel: Funnel) -> None:
         super().__init__(f"access_log:{path}", funnel)
-        self._follower = LogFollower(path)
+        self._follower = LogFollower(path, chunk_bytes=CHUNK_BYTES)
+        self._dropped_bytes = 0
         self._behind_since: float | None = None
         self._seen_at = 0.0
 
@@ -102,9 +67,16 @@ class AccessLog(Input):
             raise SourceError("the file does not exist; check the path, and that its folder is mounted here")
         return reading
 
+    def close(self) -> None:
+        super().close()
+        self._follower.close()
+
+    def skipped(self) -> SkippedLog:
+        return SkippedLog(self.name, "access", self._dropped_bytes + self._follower.skipped_bytes)
+
     def _open(self) -> None:
         # The first look fixes where the log's history ends; it must not wait for the thread.
-        self._read_batch(skip=False)
+        self._follower.unread_bytes()
         self._judge_history()
 
     def _judge_history(self) -> None:
@@ -117,28 +89,32 @@ class AccessLog(Input):
 
     def _take_some(self) -> None:
         now = time.monotonic()
-        skip = self._behind_since is not None and now - self._behind_since > MAX_LAG_SECONDS
-        if self._read_batch(skip=skip) >= BATCH_BYTES:
-            self._behind_since = self._behind_since or now
-        else:
-            self._behind_since = None
-            self._closing.wait(POLL_SECONDS)
-
-    def _read_batch(self, *, skip: bool) -> int:
         size = 0
         for chunk in self._follower.read(BATCH_BYTES):
             size += len(chunk)
-            if skip:
-                self.inlet.dropped += len(chunk.splitlines())
-            else:
-                self._funnel.pour(self.inlet, _lines(chunk))
-        return size
+            self._funnel.pour(self.inlet, _lines(chunk))
+        if size < BATCH_BYTES:
+            self._behind_since = None
+            self._closing.wait(POLL_SECONDS)
+        elif self._behind_since is None:
+            self._behind_since = now
+        elif now - self._behind_since > MAX_LAG_SECONDS:
+            self._skip_to_end()
+            self._behind_since = None
+
+    def _skip_to_end(self) -> None:
+        self._follower.skip_ahead(MAX_COUNTED_SKIP_BYTES)
+        for chunk in self._follower.read(self._follower.unread_bytes()):
+            self._dropped_bytes += len(chunk)
+            self.inlet.dropped += chunk.count(b"\n") or chunk.count(b"\r")
 
     def _notes(self) -> list[str]:
-        return super()._notes() + (["the file does not exist yet"] if self._follower.missing else [])
-
-    def _release(self) -> None:
-        self._follower.close()
+        notes = super()._notes()
+        if skipped := self.skipped().skipped_bytes:
+            notes.append(f"the log outran headroom: {format_size(skipped)} was skipped")
+        if self._follower.missing:
+            notes.append("the file does not exist yet")
+        return notes
 
 
 class Datagrams(Input):

@@ -37,7 +37,8 @@ class Requests(Source):
 
     def read(self, latest: Snapshot) -> Reading:
         counts = [each.inlet.counts() for each in self._inputs]
-        return Reading(facts=[*self._funnel.summary(), *counts], children=self._children)
+        skipped = [each.skipped() for each in self._inputs if isinstance(each, AccessLog)]
+        return Reading(facts=[*self._funnel.summary(), *counts, *skipped], children=self._children)
 
     def _forget_limits(self) -> None:
         self._funnel.forget_limits()
