@@ -7,7 +7,7 @@ from contextlib import ExitStack, suppress
 
 import msgspec
 
-from headroom import __version__
+from headroom import __version__, allocator
 from headroom.alerting.receivers.courier import Courier
 from headroom.alerting.state import AlertState
 from headroom.analysis.assessment import Analysis
@@ -29,6 +29,7 @@ from headroom.systemd import Notifier
 
 FAST_INTERVAL_SECONDS = 0.25
 STALE_AFTER_SECONDS = 15.0  # Beyond the interval.
+RELEASE_MEMORY_SECONDS = 10.0
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +40,7 @@ class Daemon:
     def __init__(
         self, config: Config, extra_sources: Iterable[Source] = (), notifier: Notifier | None = None
     ) -> None:
+        allocator.use_one_arena()  # Before any thread starts.
         self.address: Address | None = None  # Set once it has a sample and answers.
         self._config = config
         self._notifier = notifier
@@ -53,7 +55,7 @@ class Daemon:
         self._failures = FailureReporter(config.failures, config.state_dir)
         self._history = HistoryKeeper(config.state_dir, self._analysis, self._clock.now())
         self._report: Report | None = None
-        self._step_started = self._summarised_at = 0.0
+        self._step_started = self._summarised_at = self._memory_released_at = 0.0
         self._last_error = ""
         self._reload_failed = False
         # None to stop, or a way to load new settings. Unlike an Event, it is safe in a signal handler.
@@ -187,6 +189,9 @@ class Daemon:
             log_summary(report)
         self._charts.update(report)
         self._history.save_if_due(now)
+        if now - self._memory_released_at >= RELEASE_MEMORY_SECONDS:
+            self._memory_released_at = now
+            allocator.release_free_memory()
         if self._notifier:
             self._notifier.alive()
 
