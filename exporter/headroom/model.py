@@ -1,8 +1,11 @@
 """The nouns that sources, analysis and outputs share."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeVar
+
+from headroom.pods import PodContainer, container_named
 
 Kind = Literal["gpu", "neuron", "host", "cgroup", "volume"]
 Unit = Literal["bytes", "inodes"]
@@ -12,10 +15,12 @@ Cause = Literal[
 
 Fact = TypeVar("Fact")
 
+CHILDREN_SUFFIX = "-children"
+
 
 class PoolId(NamedTuple):
     kind: Kind
-    name: str  # Stable across restarts. A volume's is its mount point.
+    name: str  # Stable across restarts. For people: what the pool is stands in the fields of `Pool`.
     unit: Unit = "bytes"
 
     def __str__(self) -> str:
@@ -36,6 +41,29 @@ class Pool:
     read_only: bool = False
     parts: Mapping[str, int] = field(default_factory=dict)  # Bytes by category; a fixed, small set.
     info: Mapping[str, str] = field(default_factory=dict)  # What it is: model, UUID, filesystem type.
+    # Whichever of these apply to its kind are taken from the name, if they are not given.
+    mount_point: str | None = None  # Of a volume, as the processes that use it see it.
+    budget_directory: str | None = None  # Of a volume that is a size limit on a directory, not a filesystem.
+    container: PodContainer | None = None  # On a node, the one container that it belongs to.
+    device_numbers: tuple[int, ...] = ()  # An accelerator's index, then that of its MIG instance or bank.
+
+    def __post_init__(self) -> None:
+        if not (self.mount_point or self.budget_directory or self.container or self.device_numbers):
+            _fill_in(self, _pool_fields(self.id))
+
+    @property
+    def is_budget(self) -> bool:
+        return self.budget_directory is not None
+
+    @property
+    def is_shared_memory(self) -> bool:
+        """Whether it is a /dev/shm: the host's, a worker's or a container's."""
+        return (self.mount_point or self.budget_directory or "").endswith("/dev/shm")
+
+    @property
+    def is_in_memory(self) -> bool:
+        """Whether it is a volume whose files take RAM."""
+        return self.info.get("fstype") in ("tmpfs", "ramfs", "devtmpfs")
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +71,7 @@ class Worker:
     """A consumer of pools: one process or, as `NAME-children`, the helpers that a worker has started."""
 
     name: str  # Role and slot, so that it survives a restart.
-    server: str | None  # A key of `servers.processes.SERVERS`; None if the user named the process.
+    server: str | None  # A key of `servers.registry.SERVERS`; None if the user named the process.
     pid: int
     rss: int
     pss: int | None = None
@@ -51,6 +79,47 @@ class Worker:
     launcher: bool = False  # Starts or fronts the workers, and holds no model itself.
     cgroup: PoolId | None = None  # The nearest cgroup that limits its memory.
     argv: tuple[str, ...] = field(default=(), repr=False)  # May hold secrets: never shown.
+    # These are taken from the name, if no role is given.
+    role: str = ""  # What it does for its server, or what the user calls it. Many workers may share one.
+    slot: str | None = None  # Its port, rank, instance or number within the role.
+    container: PodContainer | None = None  # Known only on a node.
+    helpers_of: str | None = None  # If it is a worker's helpers, the name of that worker.
+
+    def __post_init__(self) -> None:
+        if not self.role:
+            _fill_in(self, _worker_fields(self.name))
+
+
+def _fill_in(instance: object, fields: Mapping[str, object]) -> None:
+    for name, value in fields.items():
+        if getattr(instance, name) in (None, "", ()):
+            object.__setattr__(instance, name, value)
+
+
+def _pool_fields(pool: PoolId) -> dict[str, object]:
+    """What a name says of its pool, for code that builds one from a name alone."""
+    if pool.kind in ("gpu", "neuron"):
+        return {"device_numbers": tuple(map(int, re.findall(r"[0-9]{1,9}", pool.name)))}
+    if pool.kind != "volume":
+        return {"container": container_named(pool.name)}
+    owner, _, path = ("", "", pool.name) if pool.name.startswith("/") else pool.name.partition(":")
+    if owner == "budget":
+        return {"budget_directory": path}
+    return {"mount_point": path or None, "container": container_named(owner)}
+
+
+def _worker_fields(name: str) -> dict[str, object]:
+    """What a name says of its worker, for code that builds one from a name alone. A slot must be a number."""
+    owner = name.removesuffix(CHILDREN_SUFFIX)
+    own_name = re.sub(r"\.[0-9]+$", "", owner.rpartition("/")[2])
+    role, _, slot = own_name.rpartition("-")
+    numbered = bool(role) and slot.isdigit()
+    return {
+        "role": role if numbered else own_name,
+        "slot": slot if numbered else None,
+        "container": container_named(name),
+        "helpers_of": owner if owner != name else None,
+    }
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,12 +1,30 @@
-"""Names of what belongs to a container on a Kubernetes node: `NAMESPACE/POD/CONTAINER`, and what follows."""
+"""A container on a Kubernetes node. The names of its pools and workers begin with it."""
 
 import re
+from typing import NamedTuple
 
 # No other pool or worker has three parts without a leading slash, and Kubernetes' names hold no slash.
-_OWNED = re.compile(r"(?P<namespace>[a-z0-9-]+)/(?P<pod>[a-z0-9.-]+)/(?P<container>[a-z0-9-]+)(?:[/:]|$)")
+_PREFIX = re.compile(r"([a-z0-9-]+)/([a-z0-9.-]+)/([a-z0-9-]+)(?:[/:]|$)")
+
+
+class PodContainer(NamedTuple):
+    """Its fields are the labels of its metrics. As text, it is `NAMESPACE/POD/CONTAINER`."""
+
+    namespace: str
+    pod: str
+    container: str
+
+    def __str__(self) -> str:
+        return "/".join(self)
+
+
+def container_named(name: str) -> PodContainer | None:
+    """The container that a name begins with. Where there is a `Pool` or a `Worker`, use its `container`."""
+    match = _PREFIX.match(name) if name.count("/") > 1 else None
+    return PodContainer(*match.groups()) if match else None
 
 
 def pod_labels(name: str) -> dict[str, str]:
     """The labels of the container that a pool or a worker belongs to; empty if it belongs to none."""
-    match = _OWNED.match(name) if name.count("/") > 1 else None
-    return match.groupdict() if match else {}
+    container = container_named(name)
+    return container._asdict() if container else {}

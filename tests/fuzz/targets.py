@@ -35,9 +35,8 @@ from headroom.logs.scan import Scanner
 from headroom.model import HOST_MEMORY, Pool, Snapshot
 from headroom.outputs.failure_text import termination_message
 from headroom.outputs.http import Response, WebServer
-from headroom.servers.launch import Settings, read_launch
-from headroom.servers.limits import SERVER_LIMITS
-from headroom.servers.processes import recognise
+from headroom.servers.registry import SERVERS, read_launch, recognise
+from headroom.servers.settings import Settings
 from headroom.sources.base import SourceError
 from headroom.sources.cgroup_files import Cgroup, parse_membership
 from headroom.sources.mounts import parse_mountinfo
@@ -252,7 +251,7 @@ def command_line(data):
     argv, environment = words.split(" "), dict(each.partition("=")[::2] for each in variables.split(" "))
     if not (role := recognise(argv, None)):
         return None
-    if limit := SERVER_LIMITS.get(role.server):
+    if limit := SERVERS[role.server].request_limit:
         limit.read(argv, environment, lambda path: file)
     return read_launch(role.server, Settings(argv, environment, lambda path: file))
 

@@ -2,9 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from headroom.servers.launch import Settings, read_launch
-from headroom.servers.loading import LOADERS
-from headroom.servers.processes import SERVERS
+from headroom.servers.registry import SERVERS, read_launch
+from headroom.servers.settings import Settings
 from headroom.sources.kv_cache import KvCache, parse_kv_cache
 
 FILES = {
@@ -97,7 +96,7 @@ WORDS = st.sampled_from([word for command, _, _ in CASES.values() for word in co
 )
 def test_any_command_line_gives_a_usable_plan(server, argv, file):
     plan = read_launch(server, Settings(argv, {}, lambda _: file)).plan
-    assert plan.loader is LOADERS[server]
+    assert plan.loader is SERVERS[server].loader
     assert min(plan.workers, plan.shards, plan.context or 1) >= 1
 
 

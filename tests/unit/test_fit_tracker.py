@@ -2,13 +2,12 @@ from dataclasses import replace
 
 import pytest
 
-from headroom.analysis.fit.kv_cache import KvCache
-from headroom.analysis.fit.load import Load, Process
-from headroom.analysis.fit.plan import Plan
+from headroom.analysis.fit.load import Load, LoadProcess
 from headroom.analysis.fit.tracker import FitAnalysis
 from headroom.config.model import ModelConfig
+from headroom.core.launch import Launch, Plan
+from headroom.core.server_facts import KvCache
 from headroom.model import HOST_MEMORY, Pool, PoolId, Snapshot, SourceHealth, Worker
-from headroom.servers.launch import Launch
 from headroom.units import GIB
 from headroom.weights.summary import Group, Model, Shape
 
@@ -39,7 +38,7 @@ class Machine:
             shares[GPU] = {listed[0].name: used[GPU]} if listed and attributed else {}
         used[HOST_MEMORY if gpu is None else GPU] += int(others * GIB)
         pools = {pool: Pool(pool, 16 * GIB, size, 16 * GIB - size) for pool, size in used.items()}
-        processes = dict.fromkeys(sizes, Process(int(mapped * GIB), self.young))
+        processes = dict.fromkeys(sizes, LoadProcess(int(mapped * GIB), self.young))
         facts = (Load("server", self.launch, processes, "/model", self.model),)
         for _ in range(seconds):
             self.time += 1
@@ -191,7 +190,7 @@ def pages(launch, model, gpus, workers, host=1024):
     """Whether a server that has begun to load is paged about. `gpus` and `host` are what is free."""
     free = {HOST_MEMORY: host} | {PoolId("gpu", str(n)): size for n, size in enumerate(gpus)}
     pools = {pool: Pool(pool, size * GIB, 0, size * GIB) for pool, size in free.items()}
-    load = Load("server", launch, {worker.pid: Process(0, True) for worker in workers}, "/model", model)
+    load = Load("server", launch, {worker.pid: LoadProcess(0, True) for worker in workers}, "/model", model)
     snapshot = Snapshot(1, pools, workers=workers, sources={"models": SourceHealth(None, 0)}, facts=(load,))
     return bool(FitAnalysis(ModelConfig()).update(snapshot)[1])
 
@@ -228,3 +227,30 @@ def test_workers_that_have_only_imported_torch_do_not_stand_for_loaded_ones():
 def test_workers_that_hold_the_weights_in_half_their_bits_do_beside_a_leaking_one():
     machine = Machine(FOUR_WORKERS, model_of(2)).step({1: 8, 2: 1.3, 3: 1.3, 4: 1.3}, seconds=40)
     assert not machine.step({1: 8, 2: 1.3, 3: 1.3, 5: 0.3}, seconds=5).paged
+
+
+def short_pools(analysis, time, visible, *, lost=False, capacity=16):
+    """With a model of 30 GiB, GPU 0 of `capacity` GiB, and a smaller GPU 1 that may be lost."""
+    other = PoolId("gpu", "1")
+    sizes = {HOST_MEMORY: 256, GPU: capacity} | ({} if lost else {other: 8})
+    snapshot = Snapshot(
+        time,
+        {pool: Pool(pool, size * GIB, 0, size * GIB) for pool, size in sizes.items()},
+        unknown_pools=frozenset([other] if lost else []),
+        workers=(Worker("shard", "tgi", 5, GIB // 2),),
+        sources={"models": SourceHealth(None, 0), "nvidia:1": SourceHealth("lost" if lost else None, 0)},
+        facts=(Load("tgi", TGI, {5: LoadProcess(0, True)}, "/m", model_of(30), visible_gpus=visible),),
+    )
+    return [finding.pool for finding in analysis.update(snapshot)[1]]
+
+
+@pytest.mark.parametrize("visible", ["0", "0,1", None])
+def test_losing_one_gpu_does_not_end_the_alert_on_another(visible):
+    analysis = FitAnalysis(ModelConfig())
+    assert [short_pools(analysis, time, visible, lost=time > 1) for time in range(5)] == [[GPU]] * 5
+    assert short_pools(analysis, 5, visible, lost=True, capacity=80) == []
+
+
+@pytest.mark.parametrize(("visible", "short"), [("0", [GPU]), ("0,1", []), (None, [])])
+def test_a_lost_gpu_prevents_a_new_alert_only_if_the_server_might_use_it(visible, short):
+    assert short_pools(FitAnalysis(ModelConfig()), 0, visible, lost=True) == short

@@ -16,7 +16,8 @@ from headroom.model import Snapshot
 from headroom.outputs.families import exposition
 from headroom.outputs.request_metrics import families
 from headroom.probing.result import ProbedLimit
-from headroom.servers.limits import PLATFORM_LIMITS, SERVER_LIMITS
+from headroom.servers.platforms import PLATFORM_LIMITS
+from headroom.servers.registry import SERVERS
 from headroom.units import GIB, MIB
 from rigs.prometheus import promtool_check_metrics
 
@@ -25,7 +26,7 @@ REJECTED, MANY = "HeadroomRequestsRejected", "HeadroomManyRequestsRejected"
 
 
 def server(name="tei", **environment):
-    return SERVER_LIMITS[name].read([], environment, lambda path: "")
+    return SERVERS[name].request_limit.read([], environment, lambda path: "")
 
 
 def probed(size, endpoint="/embed", is_limit=True):

@@ -3,7 +3,7 @@ import pytest
 
 from headroom.config.requests import RequestsConfig
 from headroom.model import Snapshot, Worker
-from headroom.servers.limits import SERVER_LIMITS
+from headroom.servers.registry import SERVERS
 from headroom.sources.request_limits import ConfiguredLimits
 from headroom.units import Size
 
@@ -38,7 +38,7 @@ CASES = {
 
 @pytest.mark.parametrize(("server", "argv", "environment", "size", "in_force"), CASES.values(), ids=CASES)
 def test_reads_each_servers_setting(server, argv, environment, size, in_force):
-    limit = SERVER_LIMITS[server].read(argv, environment, lambda path: FILES.get(path, ""))
+    limit = SERVERS[server].request_limit.read(argv, environment, lambda path: FILES.get(path, ""))
     assert (limit.size, limit.in_force) == (size, in_force)
     assert "12345" in limit.how_to_raise.format(size=12345)
 

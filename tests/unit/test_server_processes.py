@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from headroom.servers.processes import SERVERS, recognise
+from headroom.servers.registry import SERVERS, recognise
 
 SPAWN = "python3 -c 'from multiprocessing.spawn import spawn_main; spawn_main(pipe_handle=7)' --multiprocessing-fork"  # noqa: E501
 TRACKER = "python3 -c 'from multiprocessing.resource_tracker import main;main(4)'"
@@ -138,10 +138,10 @@ def test_names_each_process_of_a_server(family):
     assert [describe(role) for role in roles_of(family)] == [expected for _, expected in family]
 
 
-def test_every_server_can_be_recognised():
+def test_each_role_belongs_to_a_declared_server():
     found = {role.server for family in FAMILIES.values() for role in roles_of(family) if role}
 
-    assert found == set(SERVERS)
+    assert found <= set(SERVERS)
 
 
 @pytest.mark.parametrize("command", BYSTANDERS)

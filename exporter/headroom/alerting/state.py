@@ -57,6 +57,7 @@ class AlertState:
 
 
 def _is_blind(snapshot: Snapshot, finding: Finding) -> bool:
+    """Whether the finding may be missing only because its pool or its source cannot be read."""
     if finding.pool in snapshot.unknown_pools:
         return True
     return finding.source is not None and snapshot.is_down(finding.source)

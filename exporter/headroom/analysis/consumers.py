@@ -22,6 +22,8 @@ class Consumer(NamedTuple):
 
 
 class Consumers:
+    """Remembers workers' shares at several ages, to tell which of them has grown with a pool."""
+
     def __init__(self) -> None:
         self._marks: dict[float, list[tuple[float, _Shares]]] = {period: [] for period in PERIODS}
 

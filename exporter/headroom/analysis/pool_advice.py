@@ -1,31 +1,12 @@
-"""The words of a pool's alerts: what is wrong, and what to change."""
+"""Says in words how a pool is running out."""
 
-import shlex
-
-from headroom.analysis.consumers import Consumer
 from headroom.analysis.forecast import Outlook
-from headroom.model import Pool, Snapshot
+from headroom.analysis.remedies.pools import remedies
+from headroom.model import Pool
 from headroom.text import printable
 from headroom.units import DAY, HOUR, MINUTE, format_amount, format_duration, format_size
 
-_MEMORY_REMEDIES = {
-    "gpu": (
-        "Lower the batch size, the context length or the server's share of the device.",
-        "Quantize the model, or spread it over more GPUs; `headroom check MODEL` says what fits.",
-    ),
-    "neuron": (
-        "Load fewer models on this device, or compile for a smaller batch or sequence length.",
-        "Spread the model over more NeuronCores.",
-    ),
-    "host": (
-        "Run fewer workers, or lower the batch size.",
-        "Move to a machine with more memory; `headroom check MODEL --workers N` says what fits.",
-    ),
-    "cgroup": (
-        "Raise the memory limit: resources.limits.memory, docker --memory or systemd's MemoryMax.",
-        "Run fewer workers, or lower the batch size. Files in /dev/shm count towards the limit too.",
-    ),
-}
+__all__ = ["describe_bursts", "describe_level", "describe_trend", "remedies"]
 
 
 def describe_trend(pool: Pool, outlook: Outlook) -> str:
@@ -54,38 +35,6 @@ def describe_bursts(pool: Pool, outlook: Outlook) -> str:
         f"{printable(str(pool.id))} is used in bursts, and a recent one left only "
         f"{format_size(worst_ratio * pool.capacity)} ({100 * worst_ratio:.1f} %); {_room(pool)} now."
     )
-
-
-def remedies(pool: Pool, consumer: Consumer | None, snapshot: Snapshot) -> tuple[str, ...]:
-    if pool.id.kind == "volume":
-        return _volume_remedies(pool, consumer.directory if consumer else None, snapshot)
-    general = _MEMORY_REMEDIES[pool.id.kind]
-    if consumer and consumer.worker:
-        return f"If {printable(consumer.worker)} is not loading a model, it is leaking: restart it.", *general
-    return general
-
-
-def _volume_remedies(pool: Pool, directory: str | None, snapshot: Snapshot) -> tuple[str, ...]:
-    path = printable(shlex.quote(directory or pool.info.get("path", pool.id.name)))
-    if pool.id.unit == "inodes":
-        return (f"Delete or archive small files; to find them: du --inodes -x -d 2 {path} | sort -n | tail",)
-    advice = [
-        f"Stop the writer or delete what is not needed; to find it: du -xh -d 2 {path} | sort -h | tail"
-    ]
-    disks = [
-        other
-        for other in snapshot.pools.values()
-        if other.id.kind == "volume" and other.id.unit == "bytes" and not other.read_only
-        if other.info.get("fstype") not in (None, "tmpfs", "devtmpfs")
-    ]
-    roomiest = max(disks, key=lambda disk: disk.available, default=None)
-    if roomiest and roomiest.available > pool.capacity:
-        advice.append(f"Write to {printable(roomiest.id.name)}, which has {format_size(roomiest.available)}.")
-    if pool.id.name.endswith("/dev/shm"):
-        advice.append("Enlarge it: docker --shm-size, or the sizeLimit of an emptyDir with medium: Memory.")
-    else:
-        advice.append("Enlarge the volume.")
-    return tuple(advice)
 
 
 def _room(pool: Pool) -> str:

@@ -6,24 +6,20 @@ from typing import Literal, NamedTuple
 
 from headroom.alerting.alert import Alert, Finding
 from headroom.alerting.catalogue import requests as alerts
+from headroom.analysis.remedies import requests as remedies
 from headroom.config.requests import RequestsConfig
+from headroom.core.server_facts import ConfiguredLimit
 from headroom.intake.endpoints import OTHER
 from headroom.intake.funnel import IntakeCounts
 from headroom.intake.tally import EndpointTraffic
 from headroom.model import Snapshot
 from headroom.probing.result import ProbedLimit
-from headroom.servers.limits import ConfiguredLimit
-from headroom.units import KIB, MIB, format_duration, format_size
+from headroom.units import KIB, format_duration, format_size
 
 WHOLE_SERVER = "*"  # The endpoint that stands for every other, so that a limit shows before any request.
 HEADER_BYTES = 64 * KIB  # A logged size may include the headers, and so pass a limit that holds.
 
 Basis = Literal["configured", "observed", "probed"]
-
-_CHECK_PROXY = (
-    "If a proxy is in front, set its limit to {size} bytes too: client_max_body_size in nginx, the "
-    "proxy-body-size annotation in ingress-nginx, max_request_bytes in Envoy."
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,16 +139,12 @@ class RequestAnalysis:
         enforced, configured = case.enforced, case.configured
         if enforced and configured and self._is_mismatch(enforced, configured):
             return _close_the_gap(enforced, configured, case.server)
-        # Twice what is needed, and no more than four times the limit: the largest may be a stranger's.
-        limit = enforced.size if enforced else traffic.largest_accepted or 0
-        needed = min(max(limit, traffic.recent_largest or 0), 2 * limit or MIB)
-        size = -(-2 * max(needed, 1) // MIB) * MIB
-        setting = enforced.setting if enforced and enforced.setting else case.server
-        if setting and setting.is_platform:
-            return (setting.how_to_raise,)
-        raise_it = setting.how_to_raise if setting else "Raise the server's limit to {size} bytes."
-        measure = () if enforced else ("Find the exact limit with `headroom probe URL`.",)
-        return (raise_it.format(size=size), _CHECK_PROXY.format(size=size), *measure)
+        return remedies.raise_limit(
+            enforced.size if enforced else traffic.largest_accepted or 0,
+            traffic.recent_largest or 0,
+            enforced.setting if enforced and enforced.setting else case.server,
+            is_known=enforced is not None,
+        )
 
 
 def _assess(
@@ -211,14 +203,9 @@ def _observed(traffic: EndpointTraffic | None, settings: Sequence[ConfiguredLimi
 def _close_the_gap(
     enforced: _Limit, configured: ConfiguredLimit, server: ConfiguredLimit | None
 ) -> tuple[str, ...]:
-    trap = server.trap if server else None
-    if trap and enforced.size == trap.size:
-        return (trap.remedy,)
-    # An observed limit is only an upper bound, so the trap may still be the cause.
-    suspected = (trap.remedy,) if trap and enforced.basis == "observed" and trap.size < enforced.size else ()
-    proxy = _CHECK_PROXY.format(size=configured.size)
-    accept = f"If {format_size(enforced.size)} is what you want, set requests.limit to {enforced.size}."
-    return (*suspected, proxy, accept)
+    return remedies.close_the_gap(
+        enforced.size, configured.size, server, is_upper_bound=enforced.basis == "observed"
+    )
 
 
 def _exactly(size: int) -> str:

@@ -2,11 +2,13 @@
 
 Reads headers only. MODEL is a folder, a file of weights, a shard index, a .tar.gz or .mar archive, a
 Hugging Face cache or a Hub id. It is compared with this machine, except where a flag gives a size.
+The `model` section of the configuration supplies MODEL and any setting that no flag gives.
 
 Exit status: 0 if it fits or is tight; 1 if it does not fit; 2 for bad input; 3 if that cannot be told.
 """
 
 import argparse
+import glob
 import io
 import json
 import os
@@ -20,16 +22,18 @@ import msgspec
 
 from headroom.analysis.fit.estimate import estimate
 from headroom.analysis.fit.machine import machine_of
-from headroom.analysis.fit.plan import Machine, Plan, Room, Write
-from headroom.analysis.fit.remedies import splits_evenly
+from headroom.analysis.fit.plan import Machine, Room, Write
+from headroom.analysis.fit.sizes import splits_evenly
 from headroom.config.load import add_config_flag, load_config
+from headroom.config.model import ModelConfig
+from headroom.core.launch import Plan
 from headroom.errors import InputError
 from headroom.model import HOST_MEMORY, Kind, PoolId, Snapshot
 from headroom.outputs.estimate import describe
 from headroom.outputs.progress import ProgressLine
 from headroom.sampler import sample_once
-from headroom.servers.launch import DTYPES, MAX_CONTEXT, MAX_COUNT, parse_tokens
-from headroom.servers.loading import LOADERS
+from headroom.servers.registry import SERVERS
+from headroom.servers.settings import DTYPES, MAX_CONTEXT, MAX_COUNT, parse_tokens
 from headroom.sources.mounts import volume_of
 from headroom.units import flag_type, parse_size
 from headroom.weights.copies import still_to_copy
@@ -64,14 +68,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     def add(group: Any, name: str, parse: Callable[[str], object], metavar: str, text: str) -> None:
         group.add_argument(name, type=flag_type(parse), metavar=metavar, help=text)
 
-    parser.add_argument("model", metavar="MODEL")
+    parser.add_argument("model", metavar="MODEL", nargs="?", help="default: model.path, or model.search")
     parser.add_argument("--revision", default="main", help="of a Hub id or a cache (default: main)")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     add_config_flag(parser)
 
     load = parser.add_argument_group("how it is loaded")
     load.add_argument(
-        "--server", type=str.lower, choices=LOADERS, help="for its defaults and its flags' names"
+        "--server", type=str.lower, choices=SERVERS, help="for its defaults and its flags' names"
     )
     load.add_argument(
         "--dtype", type=str.lower, choices=DTYPES, metavar="DTYPE", help="float32, float16 or bfloat16"
@@ -118,21 +122,21 @@ def _is_hub_id(name: str) -> bool:
     return bool(HUB_ID.fullmatch(name)) and not like_a_path and not os.path.lexists(name)
 
 
-def _read(args: argparse.Namespace, plan: Plan) -> tuple[Model, Path]:
+def _read(name: str, revision: str, plan: Plan) -> tuple[Model, Path]:
     """The model, and the folder that it is in or will be downloaded to."""
-    path, prefer = Path(args.model), plan.loader.prefers
-    if not args.model:
+    path, prefer = Path(name), plan.loader.prefers
+    if not name:
         raise InputError("MODEL is empty")
-    if not _is_hub_id(args.model):
-        model = read_model(path, prefer=prefer, revision=args.revision, open_archive=_open_with_progress)
+    if not _is_hub_id(name):
+        model = read_model(path, prefer=prefer, revision=revision, open_archive=_open_with_progress)
         return model, path if path.is_dir() else path.parent
-    cached = cache_folder(hub_cache(os.environ), args.model)
-    if (cached / "refs" / args.revision).exists() or (cached / "snapshots" / args.revision).exists():
+    cached = cache_folder(hub_cache(os.environ), name)
+    if (cached / "refs" / revision).exists() or (cached / "snapshots" / revision).exists():
         with suppress(InputError):
-            model = read_model(cached, prefer=prefer, revision=args.revision)
+            model = read_model(cached, prefer=prefer, revision=revision)
             if not model.unknown and not model.missing_bytes:
                 return model, cached
-    return read_hub_model(args.model, cached, revision=args.revision, prefer=prefer), cached
+    return read_hub_model(name, cached, revision=revision, prefer=prefer), cached
 
 
 def _machine(args: argparse.Namespace, model: Model, plan: Plan, snapshot: Snapshot) -> Machine:
@@ -152,7 +156,7 @@ def _machine(args: argparse.Namespace, model: Model, plan: Plan, snapshot: Snaps
 
 
 def _writes(
-    args: argparse.Namespace, model: Model, plan: Plan, folder: Path, snapshot: Snapshot
+    args: argparse.Namespace, model: Model, plan: Plan, folder: Path, copy_to: Path | None, snapshot: Snapshot
 ) -> list[Write]:
     def volume(path: Path) -> Room | None:
         if args.disk_space is not None:
@@ -164,24 +168,40 @@ def _writes(
     if not model.archived:
         writes.append(Write("download", str(folder), model.missing_bytes, volume(folder)))
     usual = (plan.loader.unpacks_to or folder) if model.archived else plan.loader.copies_to
-    if target := args.copy_to or usual:
+    if target := copy_to or usual:
         size = still_to_copy(model, Path(target), source=folder)
         writes.append(Write("unpack" if model.archived else "copy", str(target), size, volume(Path(target))))
     return [write for write in writes if write.size]
 
 
-def run(args: argparse.Namespace) -> int:
-    plan = Plan(
-        server=args.server,
-        dtype=DTYPES.get(args.dtype),
-        quantize=args.quantize,
-        tensor_parallel=args.tensor_parallel or 1,
-        workers=args.workers or 1,
-        context=args.context,
-        fraction=args.gpu_memory_fraction,
+def _plan(args: argparse.Namespace, config: ModelConfig) -> Plan:
+    """The flags, over the configuration."""
+    base = config.applied_to(Plan())
+    return replace(
+        base,
+        server=args.server or base.server,
+        dtype=DTYPES[args.dtype] if args.dtype else base.dtype,
+        quantize=args.quantize or base.quantize,
+        tensor_parallel=args.tensor_parallel or base.tensor_parallel,
+        workers=args.workers or base.workers,
+        context=args.context or base.context,
+        fraction=args.gpu_memory_fraction or base.fraction,
     )
+
+
+def _configured_model(config: ModelConfig) -> str:
+    """The path that the daemon would take if no server named a model. Absolute, so never a Hub id."""
+    found = (folder for folder in config.search if any(glob.iglob("*", root_dir=folder)))
+    if path := config.path or next(found, None):
+        return os.path.abspath(path)
+    raise InputError("no model to check; give MODEL, or set model.path in the file given to --config")
+
+
+def run(args: argparse.Namespace) -> int:
     config = load_config(args.config)
-    model, folder = _read(args, plan)
+    plan = _plan(args, config.model)
+    name = _configured_model(config.model) if args.model is None else args.model
+    model, folder = _read(name, args.revision, plan)
     if model.shape and not splits_evenly(model, plan):
         raise InputError(
             f"--tensor-parallel {plan.tensor_parallel} does not divide the model's {model.shape.heads} "
@@ -190,6 +210,7 @@ def run(args: argparse.Namespace) -> int:
     # With no workers to follow, the only cgroup and mounts found are this process's own.
     snapshot = sample_once(msgspec.structs.replace(config, disable=(*config.disable, "workers")))
     machine = _machine(args, model, plan, snapshot)
-    result = estimate(model, plan, machine, _writes(args, model, plan, folder, snapshot))
-    print(json.dumps(asdict(result)) if args.json else describe(args.model, result))
+    writes = _writes(args, model, plan, folder, args.copy_to or config.model.copy_to, snapshot)
+    result = estimate(model, plan, machine, writes)
+    print(json.dumps(asdict(result)) if args.json else describe(name, result))
     return EXIT_STATUS[result.verdict]

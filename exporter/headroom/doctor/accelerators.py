@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from headroom.doctor.result import Result, View, some
+from headroom.doctor.result import Inspection, Result, some
 from headroom.sources.neuron_sysfs import find_devices
 from headroom.sources.nvidia import LIBRARY, PCI_DISPLAY_CLASS, PCI_VENDOR
 
@@ -15,7 +15,7 @@ _NEURON = re.compile(r"0x1d0f 0x7[0-9a-f]6[4-7] ")
 _NOT_THE_WORKERS = "`devices: workers` is set, and no worker has been given one"
 
 
-def check_nvidia(view: View) -> Iterator[Result]:
+def check_nvidia(view: Inspection) -> Iterator[Result]:
     sys_root = view.config.paths.sys
     cards, pools, errors = _count(sys_root, _NVIDIA), view.pools("gpu"), view.errors("nvidia")
     answering = [name for name in view.snapshot.sources if name.startswith("nvidia:")]
@@ -41,7 +41,7 @@ def check_nvidia(view: View) -> Iterator[Result]:
         yield Result("note", _NOT_THE_WORKERS)
 
 
-def _of_gpu(view: View, message: str, failed: bool = False) -> Result:
+def _of_gpu(view: Inspection, message: str, failed: bool = False) -> Result:
     text, _, advice = message.partition("; ")
     if re.search(r"/dev/nvidia|Not Loaded|blocked by the operating system", message, re.IGNORECASE):
         return view.gap(text + ")" * (text.count("(") - text.count(")")), "nvidia_devices")
@@ -52,7 +52,7 @@ def _of_gpu(view: View, message: str, failed: bool = False) -> Result:
     return Result("note", text, advice or None)
 
 
-def check_neuron(view: View) -> Iterator[Result]:
+def check_neuron(view: Inspection) -> Iterator[Result]:
     sys_root = view.config.paths.sys
     cards, pools, errors = _count(sys_root, _NEURON), view.pools("neuron"), view.errors("neuron")
     if pools:
@@ -78,7 +78,7 @@ def check_neuron(view: View) -> Iterator[Result]:
         yield _none_found(view, "Inferentia or Trainium device")
 
 
-def _none_found(view: View, what: str) -> Result:
+def _none_found(view: Inspection, what: str) -> Result:
     with suppress(OSError):
         if any((view.config.paths.sys / "bus").iterdir()):
             return Result("absent", f"this machine has no {what}")

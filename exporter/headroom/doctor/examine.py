@@ -12,7 +12,7 @@ from headroom.clock import Clock
 from headroom.config.schema import Config
 from headroom.doctor import accelerators, files, network, processes, volumes
 from headroom.doctor.fixes import Place
-from headroom.doctor.result import Check, Diagnosis, Result, View
+from headroom.doctor.result import Check, Diagnosis, Inspection, Result
 from headroom.model import Snapshot
 from headroom.sampler import Sampler
 from headroom.sources.base import Source
@@ -23,12 +23,12 @@ from headroom.text import printable
 CHECK_SECONDS = 15.0
 
 
-def _check_settings(view: View) -> Iterator[Result]:
+def _check_settings(view: Inspection) -> Iterator[Result]:
     yield Result("ok", "they are valid, and the files with secrets can be read")
 
 
 # A subject that is also a source's name can be turned off with `disable`.
-CHECKS: Mapping[str, Callable[[View], Iterator[Result]]] = {
+CHECKS: Mapping[str, Callable[[Inspection], Iterator[Result]]] = {
     "settings": _check_settings,
     "processes": processes.check_processes,
     "workers": processes.check_workers,
@@ -53,7 +53,9 @@ def examine(config: Config, place: Place, subjects: Collection[str]) -> Diagnosi
         from headroom.outputs.guard import Guard
 
         Guard(config.web_config)
-    view = View(config, place, Snapshot(0.0) if _NEED_NO_SAMPLE.issuperset(subjects) else _sample(config))
+    view = Inspection(
+        config, place, Snapshot(0.0) if _NEED_NO_SAMPLE.issuperset(subjects) else _sample(config)
+    )
     checks = tuple(
         Check(subject, result.state, printable(result.text), result.fix and printable(result.fix))
         for subject in CHECKS
@@ -81,7 +83,7 @@ def _sample(config: Config) -> Snapshot:
         sampler.close()
 
 
-def _run(subject: str, view: View) -> list[Result]:
+def _run(subject: str, view: Inspection) -> list[Result]:
     if subject in view.config.disable:
         return [Result("note", "turned off", f"remove {subject} from `disable`")]
     results: list[Result] = []

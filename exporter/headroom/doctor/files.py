@@ -11,10 +11,10 @@ from pathlib import Path
 
 from headroom.analysis.fit.load import Load
 from headroom.doctor.fixes import fix_for
-from headroom.doctor.result import Result, View
+from headroom.doctor.result import Inspection, Result
 
 
-def check_models(view: View) -> Iterator[Result]:
+def check_models(view: Inspection) -> Iterator[Result]:
     loads = [load for load in view.snapshot.facts_of(Load) if load.path]
     errors = view.errors("models")
     for error in errors:
@@ -33,7 +33,7 @@ def check_models(view: View) -> Iterator[Result]:
         yield Result("absent", "no model is known, so no fit is checked", "name it with --model")
 
 
-def check_logs(view: View) -> Iterator[Result]:
+def check_logs(view: Inspection) -> Iterator[Result]:
     config = view.config
     for path in (*config.failures.logs, *config.requests.access_logs):
         try:
@@ -53,7 +53,7 @@ def check_logs(view: View) -> Iterator[Result]:
         yield Result("absent", text, "name the server's with --error-log, or wrap it in `headroom run`")
 
 
-def check_state(view: View) -> Iterator[Result]:
+def check_state(view: Inspection) -> Iterator[Result]:
     if (folder := view.config.state_dir) is None:
         fix = None if view.place == "sagemaker" else fix_for("state", view.place)
         yield Result("absent", "no state directory, so forecasts start afresh after a restart", fix)

@@ -9,14 +9,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from headroom.config.schema import Address, parse_address
-from headroom.doctor.result import Result, View
+from headroom.doctor.result import Inspection, Result
 from headroom.sources import procfs
 
 _LISTENING = b"0A"
 _ELSEWHERE = "choose another address with --listen"
 
 
-def check_listen(view: View) -> Iterator[Result]:
+def check_listen(view: Inspection) -> Iterator[Result]:
     address = parse_address(view.config.listen)
     try:
         with socket.socket(socket.AF_INET6 if ":" in address.host else socket.AF_INET) as trial:
@@ -36,7 +36,7 @@ def check_listen(view: View) -> Iterator[Result]:
         yield Result("note", text, f"set HEADROOM_LISTEN=:{address.port}")
 
 
-def check_delivery(view: View) -> Iterator[Result]:
+def check_delivery(view: Inspection) -> Iterator[Result]:
     delivery = view.config.delivery
     if count := len(delivery.alertmanagers) + len(delivery.webhooks) + len(delivery.slack):
         fix = "try them with `headroom notify`, given the same --config and flags"

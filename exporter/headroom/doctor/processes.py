@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from headroom.doctor.place import shares_host_pids
-from headroom.doctor.result import Result, View, some
+from headroom.doctor.result import Inspection, Result, some
 from headroom.model import HOST_MEMORY
 from headroom.sources.mounts import parse_mountinfo
 from headroom.sources.procfs import read_bytes
@@ -15,7 +15,7 @@ from headroom.units import format_size
 _NO_WORKERS = "start the server, or name it with --pid or workers.patterns"
 
 
-def check_processes(view: View) -> Iterator[Result]:
+def check_processes(view: Inspection) -> Iterator[Result]:
     proc = view.config.paths.proc
     pids = [int(entry) for entry in os.listdir(proc) if entry.isdigit()]
     if _hides_pids(proc):
@@ -26,7 +26,7 @@ def check_processes(view: View) -> Iterator[Result]:
         yield Result("ok", f"{len(pids)} can be seen")
 
 
-def check_workers(view: View) -> Iterator[Result]:
+def check_workers(view: Inspection) -> Iterator[Result]:
     proc, workers = view.config.paths.proc, view.snapshot.workers
     for error in view.errors("workers"):
         yield view.gap(error, "host_memory")
@@ -47,14 +47,14 @@ def check_workers(view: View) -> Iterator[Result]:
         yield Result("note", gap.text, gap.fix) if view.place == "shell" else gap
 
 
-def check_host(view: View) -> Iterator[Result]:
+def check_host(view: Inspection) -> Iterator[Result]:
     if pool := view.snapshot.pools.get(HOST_MEMORY):
         yield Result("ok", f"{format_size(pool.capacity)} of memory")
     for error in view.errors("host"):
         yield view.gap(error, "host_memory")
 
 
-def check_cgroups(view: View) -> Iterator[Result]:
+def check_cgroups(view: Inspection) -> Iterator[Result]:
     proc = view.config.paths.proc
     faults = [*view.errors("cgroup"), *view.notes("cgroup")]
     # In a pod, the only way to the server's cgroup is through the server's own mounts.
@@ -90,7 +90,7 @@ def _hides_pids(proc: Path) -> bool:
     return False
 
 
-def _is_alone(view: View, pids: list[int]) -> bool:
+def _is_alone(view: Inspection, pids: list[int]) -> bool:
     if view.snapshot.workers or view.place in ("shell", "sagemaker") or shares_host_pids(view.config):
         return False
     return not _sees_another_cgroup(view.config.paths.proc, pids)

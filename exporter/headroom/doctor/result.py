@@ -35,7 +35,7 @@ class Diagnosis:
 
 
 @dataclass(frozen=True, slots=True)
-class View:
+class Inspection:
     config: Config
     place: Place
     snapshot: Snapshot

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from headroom.doctor.fixes import Need
 from headroom.doctor.place import shares_host_pids
-from headroom.doctor.result import Result, View, some
+from headroom.doctor.result import Inspection, Result, some
 from headroom.sources.filesystems import is_storage
 from headroom.sources.mounts import Mount, ancestors, parse_mountinfo
 from headroom.sources.procfs import read_bytes
@@ -15,7 +15,7 @@ from headroom.sources.procfs import read_bytes
 _USUALLY_HIDDEN: Mapping[str, Need] = {"/tmp": "tmp", "/var/tmp": "tmp", "/home": "home", "/root": "home"}
 
 
-def check_volumes(view: View) -> Iterator[Result]:
+def check_volumes(view: Inspection) -> Iterator[Result]:
     pools = [p for p in view.snapshot.pools.values() if p.id.kind == "volume" and p.id.unit == "bytes"]
     if writable := [pool.id.name for pool in pools if not pool.read_only]:
         yield Result("ok", f"writable: {some(writable)}")
@@ -35,7 +35,7 @@ def check_volumes(view: View) -> Iterator[Result]:
         yield from _compare_with_host(view)
 
 
-def _compare_with_host(view: View) -> Iterator[Result]:
+def _compare_with_host(view: Inspection) -> Iterator[Result]:
     proc = view.config.paths.proc
     own_table = read_bytes(proc / "self/mountinfo")
     try:

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 
 from headroom import __version__
 from headroom.middleware import PROBE_MARK
-from headroom.probing.target import Target
+from headroom.probing.target import ProbeTarget
 from headroom.units import KIB
 
 CHUNK_BYTES = 64 * KIB
@@ -46,7 +46,7 @@ class Answer:
 class Sender:
     """Sends bodies of any size to one target, each on a new connection, in constant memory."""
 
-    def __init__(self, target: Target, timeout: float) -> None:
+    def __init__(self, target: ProbeTarget, timeout: float) -> None:
         self._target = target
         self._timeout = timeout
         self._tls = ssl.create_default_context() if target.secure else None

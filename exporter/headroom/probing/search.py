@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from headroom.probing.exchange import JSON, OPAQUE, Answer, UnreachableError
-from headroom.probing.target import Target
+from headroom.probing.target import ProbeTarget
 from headroom.units import KIB, MIB
 
 SMALL_BYTES = 64
@@ -81,7 +81,7 @@ class Probe:
     """One measurement. `pause` sleeps, or raises to cancel."""
 
     def __init__(
-        self, target: Target, send: Callable[[int, str], Answer], pause: Callable[[float], None]
+        self, target: ProbeTarget, send: Callable[[int, str], Answer], pause: Callable[[float], None]
     ) -> None:
         self._url = target.url
         self._send = send

@@ -23,7 +23,7 @@ _URL_PUNCTUATION = "%/:@!$&'()*+,;=?"
 
 
 @dataclass(frozen=True, slots=True)
-class Target:
+class ProbeTarget:
     url: str  # Without credentials or query, and so safe to show.
     secure: bool
     host: str
@@ -33,13 +33,13 @@ class Target:
     headers: dict[str, str] = field(repr=False)  # By lower-case name.
 
 
-def masked(target: Target) -> Target:
+def masked(target: ProbeTarget) -> ProbeTarget:
     """The target as the daemon shows it, in labels and logs, where a token in its path must not appear."""
     endpoint = endpoint_of(target.path)
     return replace(target, url=url_origin(target.url) + endpoint) if ":id" in endpoint else target
 
 
-def parse_target(url: str, header_lines: Iterable[str] = ()) -> Target:
+def parse_target(url: str, header_lines: Iterable[str] = ()) -> ProbeTarget:
     """Raise InputError, which never quotes a secret."""
     try:
         parts = urlsplit(url.strip())
@@ -56,7 +56,7 @@ def parse_target(url: str, header_lines: Iterable[str] = ()) -> Target:
     headers.update(parse_header(line) for line in header_lines)
     path, query = (quote(part, _URL_PUNCTUATION, errors="surrogateescape") for part in parts[2:4])
     secure = parts.scheme == "https"
-    return Target(
+    return ProbeTarget(
         url=f"{parts.scheme}://{authority}{path}",
         secure=secure,
         host=host,

@@ -8,11 +8,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from headroom.analysis.fit.plan import Plan
+from headroom.core.launch import Launch, Plan
 from headroom.model import Worker
-from headroom.servers.launch import Launch, Settings, read_launch
+from headroom.servers.registry import SERVERS, read_launch
+from headroom.servers.settings import Settings
 from headroom.sources import procfs
-from headroom.sources.worker_names import CHILDREN_SUFFIX
 from headroom.units import MIB, MINUTE
 from headroom.weights.local import HUB_ID, cache_folder, hub_cache
 
@@ -34,7 +34,9 @@ class Place:
 
 
 @dataclass(frozen=True, slots=True)
-class Server:
+class RunningServer:
+    """A server's processes, named after the first of them, and what they were told to load."""
+
     name: str
     launch: Launch
     started: dict[int, float]  # By PID, in seconds since boot.
@@ -50,6 +52,9 @@ class Server:
         return time.clock_gettime(time.CLOCK_BOOTTIME) - self.started[pid] < YOUNG_SECONDS
 
 
+Server = RunningServer  # For `sources.models`, which still imports this name.
+
+
 def _home(proc: Path, pid: int) -> Place:
     try:
         apart = os.readlink(f"{proc}/{pid}/ns/mnt") != os.readlink(f"{proc}/self/ns/mnt")
@@ -58,7 +63,7 @@ def _home(proc: Path, pid: int) -> Place:
         return Place("/")  # Another user's. A volume that both mount is usually at the same path.
 
 
-def _model_place(server: Server, environment: dict[str, str]) -> Place | None:
+def _model_place(server: RunningServer, environment: dict[str, str]) -> Place | None:
     named = server.launch.model
     if not named or "://" in named:
         return None
@@ -77,8 +82,8 @@ def _visible_gpus(environment: dict[str, str]) -> str | None:
     return allotted if chosen is None else ",".join(uuids.get(word, word) for word in chosen.split(","))
 
 
-def _read(proc: Path, name: str, worker: Worker, started: dict[int, float]) -> Server:
-    bare = Server(name, Launch(Plan()), started, _home(proc, worker.pid))
+def _read(proc: Path, name: str, worker: Worker, started: dict[int, float]) -> RunningServer:
+    bare = RunningServer(name, Launch(Plan()), started, _home(proc, worker.pid))
     if worker.server is None:
         return bare
 
@@ -93,9 +98,9 @@ def _read(proc: Path, name: str, worker: Worker, started: dict[int, float]) -> S
     except OSError:
         environment, note = {}, f"the variables of {name} are hidden; run as its user, or with CAP_SYS_PTRACE"
     launch = read_launch(worker.server, Settings(worker.argv, environment, read_file))
-    server = Server(name, launch, started, bare.home)
+    server = RunningServer(name, launch, started, bare.home)
     model = _model_place(server, environment)
-    return Server(name, launch, started, bare.home, model, _visible_gpus(environment), note)
+    return RunningServer(name, launch, started, bare.home, model, _visible_gpus(environment), note)
 
 
 def _top(proc: Path, worker: Worker, by_pid: dict[int, Worker]) -> Worker:
@@ -109,14 +114,17 @@ def _top(proc: Path, worker: Worker, by_pid: dict[int, Worker]) -> Worker:
     return top
 
 
-def find_servers(proc: Path, workers: Sequence[Worker]) -> list[Server]:
+def _may_name_model(worker: Worker) -> bool:
+    server = SERVERS.get(worker.server or "")
+    return server is not None and server.children_name_model
+
+
+def find_servers(proc: Path, workers: Sequence[Worker]) -> list[RunningServer]:
     by_pid, by_name = {w.pid: w for w in workers}, {w.name: w for w in workers}
-    unrecognised = next(
-        (w for w in workers if w.server is None and not w.name.endswith(CHILDREN_SUFFIX)), None
-    )
+    unrecognised = next((w for w in workers if w.server is None and not w.helpers_of), None)
     groups: dict[str, list[Worker]] = defaultdict(list)
     for worker in workers:
-        owner = by_name.get(worker.name.removesuffix(CHILDREN_SUFFIX), worker)
+        owner = by_name.get(worker.helpers_of or worker.name, worker)
         top = _top(proc, owner, by_pid) if owner.server else unrecognised or owner
         groups[top.name].append(worker)
 
@@ -127,7 +135,6 @@ def find_servers(proc: Path, workers: Sequence[Worker]) -> list[Server]:
             with suppress(OSError, ValueError):
                 started[worker.pid] = procfs.stat(proc, worker.pid).start_ticks / procfs.TICKS_PER_SECOND
         server = _read(proc, name, by_name[name], started)
-        # Ollama's runner and Caikit's launcher name a model that the process above them does not.
-        below = (_read(proc, name, w, started) for w in members if w.server in ("ollama", "tgi", "tgis"))
+        below = (_read(proc, name, w, started) for w in members if _may_name_model(w))
         servers.append(server if server.model else next((s for s in below if s.model), server))
     return servers

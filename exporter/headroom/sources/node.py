@@ -57,7 +57,7 @@ class NodeSource(Source):
             self._sources[pool].found = found
         members = {}
         for worker in latest.workers:
-            own = PoolId("cgroup", owner := worker.name.rpartition("/")[0])
+            own = PoolId("cgroup", owner := str(worker.container or ""))
             if own in limited or (owner in used and ALL_PODS in limited):
                 members[worker.pid] = own if own in limited else ALL_PODS
         return Reading(

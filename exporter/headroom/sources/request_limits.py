@@ -6,20 +6,26 @@ from functools import partial
 from pathlib import Path
 
 from headroom.config.requests import RequestsConfig
+from headroom.core.server_facts import ConfiguredLimit
 from headroom.model import Snapshot, Worker
-from headroom.servers.limits import (
-    FRONT_WORKERS,
-    PLATFORM_LIMITS,
-    SERVER_LIMITS,
-    ConfiguredLimit,
-    detect_platform,
-    stated_limit,
-)
+from headroom.servers.declaration import RequestLimit
+from headroom.servers.limits import stated_limit
+from headroom.servers.platforms import PLATFORM_LIMITS, detect_platform
+from headroom.servers.registry import SERVERS
 from headroom.sources import procfs
 from headroom.sources.base import Reading, Source
 from headroom.units import MIB
 
 MAX_PROPERTIES_BYTES = MIB
+
+
+def _limit_given_to(worker: Worker) -> RequestLimit | None:
+    """How to read the limit from this worker, if it is the process of its server that is given one."""
+    server = SERVERS.get(worker.server or "")
+    # A node's servers belong to unrelated pods, and a limit's alerts could not say whose it is.
+    if server is None or server.request_limit is None or worker.container:
+        return None
+    return server.request_limit if server.request_limit.role in (None, worker.role) else None
 
 
 class ConfiguredLimits(Source):
@@ -35,11 +41,11 @@ class ConfiguredLimits(Source):
         self._by_pid: dict[int, ConfiguredLimit | str] = {}
 
     def read(self, latest: Snapshot) -> Reading:
-        fronts = [
-            worker for worker in latest.workers if FRONT_WORKERS.fullmatch(worker.name) and worker.server
-        ]
+        fronts = [(worker, limit) for worker in latest.workers if (limit := _limit_given_to(worker))]
         if fronts:  # Otherwise the last limit stands, so that a restart does not resolve an alert.
-            self._by_pid = {w.pid: self._by_pid.get(w.pid) or self._read_server(w) for w in fronts}
+            self._by_pid = {
+                w.pid: self._by_pid.get(w.pid) or self._read_server(w, limit) for w, limit in fronts
+            }
         found = [limit for limit in self._by_pid.values() if isinstance(limit, ConfiguredLimit)]
         notes = [note for note in self._by_pid.values() if isinstance(note, str)]
         if len({limit.size for limit in found}) > 1:
@@ -60,12 +66,11 @@ class ConfiguredLimits(Source):
             self._on_change()
         return last
 
-    def _read_server(self, worker: Worker) -> ConfiguredLimit | str:
+    def _read_server(self, worker: Worker, limit: RequestLimit) -> ConfiguredLimit | str:
         """The limit, or a note on why it is unknown: the default would be a guess."""
         try:
             environment = procfs.environment(self._proc, worker.pid)
-            server = SERVER_LIMITS[worker.server or ""]
-            return server.read(worker.argv, environment, partial(self._read_file, worker.pid))
+            return limit.read(worker.argv, environment, partial(self._read_file, worker.pid))
         except OSError as error:
             return (
                 f"cannot read the settings of {worker.name} ({error.strerror}); "

@@ -16,7 +16,7 @@ from headroom.model import Snapshot
 from headroom.probing.exchange import Answer, Sender
 from headroom.probing.result import ProbedLimit
 from headroom.probing.search import FIRST_BYTES, GROWTH, SMALL_BYTES, OutageError, Probe, ProbeError
-from headroom.probing.target import DEFAULT_TIMEOUT, Target, expand_headers, masked, parse_target
+from headroom.probing.target import DEFAULT_TIMEOUT, ProbeTarget, expand_headers, masked, parse_target
 from headroom.sources.base import Reading, Source, SourceError
 from headroom.units import KIB, MINUTE, format_size
 
@@ -129,7 +129,7 @@ class Prober(Source):
         self._reading = Reading(facts=facts, notes=notes + ([result.caveat] if result.caveat else []))
         self._error = self._due_at = self._down_since = None
 
-    def _sender(self, target: Target) -> Callable[[int, str], Answer]:
+    def _sender(self, target: ProbeTarget) -> Callable[[int, str], Answer]:
         """Tells the funnel of each request, whose line in a log must not pass for a real one."""
         send, endpoint = Sender(target, DEFAULT_TIMEOUT), endpoint_of(target.path)
         header_bytes = KIB + len(target.path + target.query) + sum(map(len, target.headers.values()))

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from headroom.config.volumes import Volumes
 from headroom.model import Pool, PoolId, Snapshot, Unit, Worker
+from headroom.pods import PodContainer
 from headroom.sources import procfs
 from headroom.sources.base import Reading, Source
 from headroom.sources.filesystems import LOCAL_TYPES, View, group_by_filesystem, is_storage
@@ -23,6 +24,7 @@ class VolumeSource(Source):
     def __init__(self, pool_name: str, view: View, proc: Path) -> None:
         self.name = f"volume:{pool_name}"
         self.view = view
+        self.container: PodContainer | None = None
         self._pool_name = pool_name
         self._proc = proc
         self._filesystem_id: int | None = None
@@ -60,6 +62,8 @@ class VolumeSource(Source):
                 available=min(available, total) * scale,
                 read_only="ro" in mount.options,
                 info=info,
+                mount_point=mount.point,
+                container=self.container,
             )
             for unit, total, free, available, scale in counts
             if total > 0  # Zero means that the filesystem keeps no such count.
@@ -77,6 +81,7 @@ class _Namespace:
     root: str = ""
     owner: str = ""
     pids: frozenset[int] = field(default_factory=frozenset)
+    container: PodContainer | None = None
 
 
 class VolumesSource(Source):
@@ -121,7 +126,9 @@ class VolumesSource(Source):
             except OSError:
                 continue
             pids = frozenset(pid for worker in group for pid in worker.pids)
-            namespaces.append(_Namespace(mountinfo, f"{process}/root", group[0].name, pids))
+            namespaces.append(
+                _Namespace(mountinfo, f"{process}/root", group[0].name, pids, group[0].container)
+            )
         note = "any mounts private to {} are hidden; run as the same user, or with CAP_SYS_PTRACE"
         return namespaces, [note.format(denied[0])] if denied else []
 
@@ -145,11 +152,12 @@ class VolumesSource(Source):
 
         volumes: dict[str, VolumeSource] = {}
         pool_of_device: dict[str, PoolId] = {}
+        containers = {space.owner: space.container for space in namespaces}
         for group in groups[:MAX_VOLUMES]:
             view = group[0]
-            name = _pool_name(group, volumes)
+            name, container = _name_pool(view, [containers[member.owner] for member in group], volumes)
             volumes[name] = self._volumes.get(name) or VolumeSource(name, view, self._proc)
-            volumes[name].view = view
+            volumes[name].view, volumes[name].container = view, container
             pool_of_device |= {member.mount.device: PoolId("volume", name) for member in group}
         self._volumes = volumes
         facts = [
@@ -159,16 +167,21 @@ class VolumesSource(Source):
         return Reading(facts=facts, notes=notes, children=list(volumes.values()))
 
 
-def _pool_name(group: list[View], taken: Container[str]) -> str:
-    """The mount point, after its pod's container on a node, or after its worker if the name is taken."""
-    view = group[0]
+def _name_pool(
+    view: View, users: list[PodContainer | None], taken: Container[str]
+) -> tuple[str, PodContainer | None]:
+    """A filesystem's name and its container, given the container of each of its mounts, `view`'s first.
+
+    The name is the mount point, after the container if one pod alone uses it, or after the worker if taken.
+    """
     point = printable(view.mount.point)
-    pods = {member.owner.rpartition("/")[0].rpartition("/")[0] for member in group}
-    name = f"{view.owner.rpartition('/')[0]}:{point}" if len(pods) == 1 and all(pods) else point
+    pods = {user and (user.namespace, user.pod) for user in users}
+    container = users[0] if len(pods) == 1 else None
+    name = f"{container}:{point}" if container else point
     if name in taken:
         # A disk that several pods share must not carry the labels of one.
-        name = f"{view.owner.replace('/', '_')}:{point}"
-    return name
+        return f"{view.owner.replace('/', '_')}:{point}", None
+    return name, container
 
 
 def _mount_point(path: Path, mounts: Mapping[str, Mount]) -> str | None:

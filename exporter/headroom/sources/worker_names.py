@@ -8,26 +8,31 @@ from dataclasses import dataclass, field
 
 from headroom.config.workers import WORKER_NAME, Workers
 from headroom.servers.command_line import parse_command
-from headroom.servers.processes import Role, recognise
+from headroom.servers.declaration import Role
+from headroom.servers.registry import recognise
 from headroom.sources.processes import Process
 
 MAX_PROGRAM_NAMES = 64  # Further programs in a watched tree are all called "process".
 MATCHED_END_LENGTH = 2048  # Of each end of a command line. A pattern holds the interpreter while it runs.
-CHILDREN_SUFFIX = "-children"
 
 Identity = tuple[int, int]
 
 
 @dataclass(slots=True)
 class Member:
+    """A process that counts as a worker, and the PIDs of the helpers that it has started."""
+
     process: Process
     role: Role  # Its `server` is empty for a process that only the user's settings name.
     container: str = ""  # On a node, what its name begins with.
     name: str = ""
     helpers: list[int] = field(default_factory=list)
+    slot: str | None = None
 
 
 class Roster:
+    """Keeps the list of workers and their names from one scan of the processes to the next."""
+
     def __init__(self, settings: Workers, read_variable: Callable[[int, str], str | None]) -> None:
         self._settings = settings
         self._read_variable = read_variable
@@ -138,25 +143,26 @@ class Roster:
         for member in members:
             known = self._members.get(member.process.identity)
             if known and (known.role, known.container) == (member.role, member.container):
-                member.name = known.name
+                member.name, member.slot = known.name, known.slot
         taken = {member.name for member in members}
         for member in members:
             if not member.name:
                 prefix = member.container and f"{member.container}/"
-                names = (prefix + name for name in self._names_for(member))
-                member.name = next(name for name in names if name not in taken)
+                names = ((prefix + name, slot) for name, slot in self._names_for(member))
+                member.name, member.slot = next(pair for pair in names if pair[0] not in taken)
                 taken.add(member.name)
 
-    def _names_for(self, member: Member) -> Iterator[str]:
+    def _names_for(self, member: Member) -> Iterator[tuple[str, str | None]]:
+        """The names that a member could take, best first, each with the slot that it states."""
         role = member.role
         slot = role.slot
         if slot is None and role.slot_variable:
             value = self._read_variable(member.process.pid, role.slot_variable) or ""
             slot = value if re.fullmatch(r"[0-9]{1,4}", value) else None
         if slot is None and not role.launcher:
-            return (f"{role.name}-{number}" for number in itertools.count())
+            return ((f"{role.name}-{number}", str(number)) for number in itertools.count())
         name = role.name if slot is None else f"{role.name}-{slot}"
-        return itertools.chain([name], (f"{name}.{number}" for number in itertools.count(2)))
+        return itertools.chain([(name, slot)], ((f"{name}.{number}", slot) for number in itertools.count(2)))
 
 
 def _is_found(pattern: str, argv: tuple[str, ...]) -> bool:

@@ -7,13 +7,14 @@ from pathlib import Path
 
 from headroom.analysis.failures.facts import Command
 from headroom.config.workers import Workers
-from headroom.model import Snapshot, Worker
+from headroom.model import CHILDREN_SUFFIX, Snapshot, Worker
+from headroom.pods import container_named
 from headroom.sources import procfs
 from headroom.sources.base import Reading, Source
 from headroom.sources.cgroup_files import parse_membership
 from headroom.sources.containers import container_id, list_containers
 from headroom.sources.processes import ProcessTable
-from headroom.sources.worker_names import CHILDREN_SUFFIX, Member, Roster
+from headroom.sources.worker_names import Member, Roster
 
 PSS_PERIOD_SECONDS = 30.0
 PSS_CPU_SHARE = 0.001
@@ -74,12 +75,10 @@ class WorkersSource(Source):
 
         workers = []
         for member in self._members:
-            process, role = member.process, member.role
-            if own := self._measure([process.pid]):
-                server = role.server or None
-                workers.append(self._worker(member.name, own, server, role.launcher, process.argv))
+            if own := self._measure([member.process.pid]):
+                workers.append(self._worker(member, own, of_helpers=False))
             if helpers := self._measure(member.helpers):
-                workers.append(self._worker(member.name + CHILDREN_SUFFIX, helpers))
+                workers.append(self._worker(member, helpers, of_helpers=True))
         return Reading(workers=workers, notes=self._notes(latest), children=[self._pss])
 
     def inherit(self, previous: Source) -> None:
@@ -105,18 +104,24 @@ class WorkersSource(Source):
                 self._roster_is_stale = True
         return sizes
 
-    def _worker(
-        self,
-        name: str,
-        sizes: dict[int, int],
-        server: str | None = None,
-        launcher: bool = False,
-        argv: tuple[str, ...] = (),
-    ) -> Worker:
+    def _worker(self, member: Member, sizes: dict[int, int], *, of_helpers: bool) -> Worker:
         known = self._pss.by_pid
         pss = sum(known[pid] for pid in sizes) if sizes.keys() <= known.keys() else None
         pids = tuple(sizes)
-        return Worker(name, server, pids[0], sum(sizes.values()), pss, pids, launcher, argv=argv)
+        return Worker(
+            name=member.name + CHILDREN_SUFFIX if of_helpers else member.name,
+            server=None if of_helpers else member.role.server or None,
+            pid=pids[0],
+            rss=sum(sizes.values()),
+            pss=pss,
+            pids=pids,
+            launcher=member.role.launcher and not of_helpers,
+            argv=() if of_helpers else member.process.argv,
+            role=member.role.name,
+            slot=member.slot,
+            container=container_named(member.container),
+            helpers_of=member.name if of_helpers else None,
+        )
 
     def _notes(self, latest: Snapshot) -> list[str]:
         # The end of the command that `headroom run` wraps is no news. The first sample says which that is.

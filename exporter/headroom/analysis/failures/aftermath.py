@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from headroom.analysis.failures.advice import after_kill, limit_phrase
 from headroom.analysis.failures.report import Failure, Usage
 from headroom.analysis.failures.trail import least_available, tightest, was_tight
+from headroom.analysis.remedies.kills import after_kill, limit_phrase
 from headroom.logs.evidence import Certainty
 from headroom.model import HOST_MEMORY, OomKills, PoolId, Snapshot
 from headroom.units import format_size

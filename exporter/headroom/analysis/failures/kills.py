@@ -4,22 +4,26 @@ import signal
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from headroom.analysis.failures.advice import after_kill, limit_phrase
 from headroom.analysis.failures.facts import Command
 from headroom.analysis.failures.report import Failure, Usage
 from headroom.analysis.failures.trail import Trail, last_moments, least_available, tightest, was_tight
+from headroom.analysis.remedies.kills import after_kill, limit_phrase
 from headroom.logs.evidence import Certainty
 from headroom.model import HOST_MEMORY, OomKills, PoolId, Snapshot, Worker
 from headroom.units import MIB, format_size
 
 SETTLE_SECONDS = 2.0  # A counter rises before its victim has finished dying.
 SLOW_DEATH_SECONDS = 6.0  # How long a kill waits for a victim, if none has shown.
-BLIND_SECONDS = 30.0  # How long one half of the evidence waits while the source of the other is down.
-STRANGERS_BYTES = 256 * MIB  # A cgroup with more than this held by others is not the server's alone.
+SOURCE_DOWN_WAIT_SECONDS = (
+    30.0  # How long one half of the evidence waits while the source of the other is down.
+)
+OTHERS_USE_BYTES = 256 * MIB  # A cgroup with more than this held by others is not the server's alone.
 
 
 @dataclass(frozen=True, slots=True)
 class _Departure:
+    """A process of a worker that was there in one snapshot, and gone in the next."""
+
     time: float
     worker: Worker
     pid: int
@@ -27,6 +31,8 @@ class _Departure:
 
 
 class KillWatch:
+    """Matches rises in the kernel's OOM-kill counters with the workers that vanished at the time."""
+
     def __init__(self, trail: Trail) -> None:
         self.explained: dict[PoolId, int] = {}  # Each counter, less the kills that await a verdict.
         self._trail = trail
@@ -50,7 +56,7 @@ class KillWatch:
             return []
         if self._noticed_at is None:
             self._noticed_at = snapshot.time
-        if snapshot.time - self._noticed_at < self._patience(snapshot, risen) and not final:
+        if snapshot.time - self._noticed_at < self._seconds_to_wait(snapshot, risen) and not final:
             return []
         failures = list(self._judge(self._noticed_at, risen, needs))
         self.explained, self._noticed_at = dict(self._counts), None
@@ -58,13 +64,13 @@ class KillWatch:
         self._departures.clear()
         return failures
 
-    def _patience(self, snapshot: Snapshot, risen: Mapping[PoolId, int]) -> float:
+    def _seconds_to_wait(self, snapshot: Snapshot, risen: Mapping[PoolId, int]) -> float:
         host = self._trail.usage(HOST_MEMORY)
         victim_due = any(pool.kind == "cgroup" for pool in risen) or (host and was_tight(host))
         if self._departures or not victim_due:
             return SETTLE_SECONDS
         # Reading a process can block on its memory map for as long as the kernel struggles.
-        return BLIND_SECONDS if snapshot.is_down("workers") else SLOW_DEATH_SECONDS
+        return SOURCE_DOWN_WAIT_SECONDS if snapshot.is_down("workers") else SLOW_DEATH_SECONDS
 
     def _read_counters(self, snapshot: Snapshot) -> None:
         counts = {fact.pool: fact.count for fact in snapshot.facts_of(OomKills)}
@@ -88,7 +94,7 @@ class KillWatch:
 
     def _note_departures(self, snapshot: Snapshot) -> None:
         if self._noticed_at is None:
-            patience = BLIND_SECONDS if self._was_blind else SETTLE_SECONDS
+            patience = SOURCE_DOWN_WAIT_SECONDS if self._was_blind else SETTLE_SECONDS
             self._departures = [d for d in self._departures if snapshot.time - d.time <= patience]
         self._was_blind = HOST_MEMORY in snapshot.unknown_pools
         if snapshot.is_down("workers"):
@@ -145,8 +151,8 @@ class KillWatch:
         )
 
     def _certainty(self, usage: Usage, victim: _Departure | None) -> Certainty:
-        strangers = min(s.used for s in last_moments(usage)) - usage.shared - sum(usage.workers.values())
-        if strangers > STRANGERS_BYTES and not was_tight(usage):
+        others_use = min(s.used for s in last_moments(usage)) - usage.shared - sum(usage.workers.values())
+        if others_use > OTHERS_USE_BYTES and not was_tight(usage):
             # Such as the cgroup of all of a node's pods, in which each neighbour's kill counts.
             return "likely" if victim and victim.size > least_available(usage) / 2 else "possible"
         return "likely" if usage.id in self._inferred else "certain"

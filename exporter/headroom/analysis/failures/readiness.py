@@ -12,7 +12,7 @@ _SERVER_FAULTS = {"gpu_oom", "neuron_oom", "host_oom", "enospc", "shm"}
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
-    """It carries its own expiry, so that a sampler that has stalled cannot keep a server out."""
+    """Until when the server is unready, and why. It expires by itself, in case the sampler stalls."""
 
     unready_until: float = 0.0
     reason: str = ""

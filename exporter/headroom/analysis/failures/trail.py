@@ -14,6 +14,8 @@ TIGHT_RATIO = 0.1
 
 
 class Trail:
+    """Keeps each pool's recent samples and its workers' shares, as evidence for a failure's report."""
+
     def __init__(self) -> None:
         self._pools: dict[PoolId, tuple[Pool, deque[Sample]]] = {}
         self._shares: deque[tuple[float, Mapping[PoolId, Mapping[str, int]]]] = deque()

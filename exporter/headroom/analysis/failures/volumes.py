@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from headroom.analysis.failures.report import Failure, Usage
 from headroom.analysis.failures.trail import Trail
+from headroom.analysis.remedies.pools import after_full_volume
 from headroom.analysis.writes import DirectoryWrites
 from headroom.model import Pool, PoolId, Snapshot
 from headroom.text import printable
@@ -15,6 +16,8 @@ SHARED_MEMORY = "/dev/shm"
 
 
 class VolumeWatch:
+    """Reports a failure each time a volume that had room runs out."""
+
     def __init__(self, trail: Trail) -> None:
         self._trail = trail
         self._had_room: set[PoolId] = set()
@@ -48,29 +51,11 @@ def _report(snapshot: Snapshot, pool: Pool, usage: Usage) -> Failure:
     return Failure(
         time=snapshot.time,
         last_time=snapshot.time,
-        cause="shm" if name == SHARED_MEMORY else "enospc",
+        cause="shm" if pool.is_shared_memory else "enospc",
         certainty="certain",
         basis="volume",
         summary=f"The volume {name} ran out of {what} at {format_amount(pool.capacity, unit)}.",
         evidence=tuple(evidence),
-        remedies=tuple(_remedies(snapshot, pool)),
+        remedies=tuple(after_full_volume(pool, snapshot)),
         usage=usage,
     )
-
-
-def _remedies(snapshot: Snapshot, full: Pool) -> Iterator[str]:
-    if full.id.name == SHARED_MEMORY:
-        yield "Enlarge it: `docker run --shm-size`, or in Kubernetes an emptyDir with `medium: Memory`."
-        return
-    yield "Enlarge it, or delete " + ("what is not needed." if full.id.unit == "bytes" else "small files.")
-    disks = [
-        pool
-        for pool in snapshot.pools.values()
-        if (pool.id.kind, pool.id.unit) == ("volume", full.id.unit)
-        and not pool.read_only
-        and pool.info.get("fstype") != "tmpfs"
-        and pool.available > full.capacity
-    ]
-    if roomiest := max(disks, key=lambda pool: pool.available, default=None):
-        room = format_amount(roomiest.available, full.id.unit)
-        yield f"Or write to {printable(roomiest.id.name)}, which has {room} available."

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from headroom.analysis.fit import sizes
-from headroom.analysis.fit.plan import Demand, Machine, Plan, Room, Span, Write, judge, total
+from headroom.analysis.fit.plan import Demand, Machine, Room, Span, Write, judge, total
+from headroom.core.launch import Plan
 from headroom.model import HOST_MEMORY, PoolId
 from headroom.units import GIB, MIB, format_size
 from headroom.weights.summary import Model
@@ -56,6 +57,7 @@ def _weights_basis(model: Model, span: Span, description: str) -> str:
 
 
 def device_need(model: Model, plan: Plan, capacity: int) -> Need:
+    """What one shard takes of a device of this capacity: weights, KV cache and runtime."""
     loaded = sizes.weights(model, plan, on_device=True)
     share = sizes.device_share(model, plan)
     low, high = (max(0, int(size * share) - plan.offloaded_bytes) for size in loaded.span)
@@ -76,7 +78,7 @@ def device_need(model: Model, plan: Plan, capacity: int) -> Need:
 
 
 def host_need(model: Model, plan: Plan, *, on_device: bool) -> Need:
-    """At the peak of loading."""
+    """What one shard takes of the host's memory, at the peak of loading."""
     loader = plan.loader
     loaded = sizes.weights(model, plan, on_device=on_device)
     stored = model.stored_bytes // plan.shards

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from headroom.analysis.fit import sizes
 from headroom.analysis.fit.demands import disk_demands, memory_demands, uses_device
-from headroom.analysis.fit.plan import Demand, Machine, Plan, Verdict, Write, worst
-from headroom.analysis.fit.remedies import disk_remedies, memory_remedies
+from headroom.analysis.fit.plan import Demand, Machine, Verdict, Write, worst
+from headroom.analysis.remedies.fit import disk_remedies, memory_remedies
+from headroom.core.launch import Plan
 from headroom.weights.summary import Model
 
 

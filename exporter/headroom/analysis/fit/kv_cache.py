@@ -1,23 +1,16 @@
 """On a GPU that its server fills on purpose, what runs out is the KV cache inside."""
 
-from dataclasses import dataclass
-
 from headroom.alerting.alert import Finding
 from headroom.alerting.catalogue.fit import KV_CACHE_FULL, KV_CACHE_PREEMPTING, PREEMPTION_WINDOW_SECONDS
+from headroom.core.server_facts import KvCache
 from headroom.model import Snapshot
 
 SOURCE = "kv_cache"
 
 
-@dataclass(frozen=True, slots=True)
-class KvCache:
-    """A fact, from the server's own metrics."""
-
-    used_ratio: float  # Of its fullest engine.
-    preemptions: int | None  # Since the server started. TGI never preempts.
-
-
 class KvCacheAnalysis:
+    """Alerts when the KV cache is full, or has lately made the server preempt requests."""
+
     def __init__(self, full_ratio: float) -> None:
         self._full_ratio = full_ratio
         self._preemptions: int | None = None

@@ -3,23 +3,28 @@
 from dataclasses import dataclass
 
 from headroom.analysis.fit.plan import Write
-from headroom.servers.launch import Launch
+from headroom.core.launch import Launch
 from headroom.weights.summary import Model
 
 
 @dataclass(frozen=True, slots=True)
-class Process:
-    """What a snapshot's `Worker` does not say."""
+class LoadProcess:
+    """What a fit estimate needs to know of a process, beyond its `Worker`."""
 
     mapped: int  # The part of its RSS that is files or shared memory, which a second worker gets for free.
     young: bool  # Started so lately that it may not have begun to load.
 
 
+Process = LoadProcess  # For `sources.models`, which still imports this name.
+
+
 @dataclass(frozen=True, slots=True)
 class Load:
+    """A fact: one server, its settings, and the model that it is loading or has loaded."""
+
     name: str  # Of the server's first process, or `model` while there is none.
     launch: Launch
-    processes: dict[int, Process]  # By PID.
+    processes: dict[int, LoadProcess]  # By PID.
     path: str | None = None
     model: Model | None = None
     problem: str | None = None  # Why the model cannot be read, or not all of it.

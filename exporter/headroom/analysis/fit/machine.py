@@ -1,33 +1,19 @@
 """The pools of a snapshot that one server can draw on."""
 
-import re
+from itertools import takewhile
 
 from headroom.analysis.fit.plan import Machine, Room
 from headroom.model import HOST_MEMORY, Pool, PoolId, Snapshot
-from headroom.sources.mounts import BUDGET_PREFIX
 from headroom.sources.neuron_usage import NeuronCore
 
-_IN_MEMORY = ("tmpfs", "ramfs", "devtmpfs")
 _SYSTEM_MOUNTS = ("/dev/", "/run/", "/boot/", "/etc/", "/sys/", "/proc/")
 
 
-def _in_order(pool: Pool) -> list[int]:
-    return [int(number) for number in re.findall(r"\d+", pool.id.name)]
-
-
-def _visible(gpus: list[Pool], setting: str) -> list[Pool]:
-    """CUDA_VISIBLE_DEVICES holds indexes or the starts of UUIDs, and ends at the first that is neither."""
-    chosen = []
-    for word in (word.strip() for word in setting.split(",")):
-        by_uuid = len(word) > len("GPU-")
-        named = [
-            g for g in gpus if g.id.name == word or (by_uuid and g.info.get("uuid", "").startswith(word))
-        ]
-        named = named or [gpu for gpu in gpus if gpu.id.name.startswith(f"{word}/")][:1]
-        if not named:
-            break
-        chosen += named
-    return list({gpu.id: gpu for gpu in chosen}.values())
+def _gpus_named(gpus: list[Pool], word: str) -> list[Pool]:
+    """What one entry of CUDA_VISIBLE_DEVICES stands for. Of a GPU split by MIG, that is its first part."""
+    if len(word) > len("GPU-") and (named := [g for g in gpus if g.info.get("uuid", "").startswith(word)]):
+        return named
+    return [gpu for gpu in gpus if gpu.device_numbers and str(gpu.device_numbers[0]) == word][:1]
 
 
 def _spare_volumes(snapshot: Snapshot) -> tuple[Room, ...]:
@@ -36,26 +22,42 @@ def _spare_volumes(snapshot: Snapshot) -> tuple[Room, ...]:
     for pool in snapshot.pools.values():
         if pool.id.kind != "volume" or pool.id.unit != "bytes" or pool.read_only:
             continue
-        if f"{pool.id.name}/".startswith((*_SYSTEM_MOUNTS, BUDGET_PREFIX)):
+        if pool.is_budget or f"{pool.mount_point}/".startswith(_SYSTEM_MOUNTS):
             continue
-        in_memory = host and pool.info.get("fstype") in _IN_MEMORY
-        available = min(pool.available, host.available) if host and in_memory else pool.available
+        available = min(pool.available, host.available) if host and pool.is_in_memory else pool.available
         rooms.append(Room(pool.id, pool.capacity, available))
     return tuple(rooms)
 
 
 def machine_of(
-    snapshot: Snapshot, cgroup: PoolId | None, visible_gpus: str | None, *, neuron: bool
+    snapshot: Snapshot,
+    cgroup: PoolId | None,
+    visible_gpus: str | None,
+    *,
+    neuron: bool,
+    skip_lost: bool = False,
 ) -> Machine:
-    """`neuron` says that the model is compiled for Neuron, and can run on nothing else."""
+    """`neuron` says that the model is compiled for Neuron, and can run on nothing else.
+
+    While a device that the server might use cannot be read, its devices are unknown. With `skip_lost`, they
+    are those that can still be read.
+    """
     gpus, banks = (
-        sorted((pool for pool in snapshot.pools.values() if pool.id.kind == kind), key=_in_order)
+        sorted(
+            (pool for pool in snapshot.pools.values() if pool.id.kind == kind),
+            key=lambda pool: pool.device_numbers,
+        )
         for kind in ("gpu", "neuron")
     )
-    devices = banks if neuron or not gpus else gpus if visible_gpus is None else _visible(gpus, visible_gpus)
-    down = any(
+    devices = banks if neuron or not gpus else gpus
+    down = not skip_lost and any(
         health.error for name, health in snapshot.sources.items() if name.startswith(("nvidia", "neuron"))
     )
+    if devices is gpus and visible_gpus is not None:
+        named = [_gpus_named(gpus, word.strip()) for word in visible_gpus.split(",")]
+        # CUDA stops at the first entry that names no GPU.
+        devices = list({gpu.id: gpu for found in takewhile(bool, named) for gpu in found}.values())
+        down = down and not all(named)
     return Machine(
         memory=tuple(
             Room.of(snapshot.pools[pool]) for pool in (HOST_MEMORY, cgroup) if pool and pool in snapshot.pools

@@ -7,41 +7,44 @@ from functools import cached_property
 from headroom.analysis.fit.demands import device_need, host_need, placement, usable, uses_device
 from headroom.analysis.fit.load import Load
 from headroom.analysis.fit.machine import machine_of
-from headroom.analysis.fit.plan import Machine, Plan, Room, Span
+from headroom.analysis.fit.plan import Machine, Room, Span
+from headroom.core.launch import Plan
 from headroom.model import PoolId, Snapshot, Worker
 from headroom.units import format_size
 
-MEASURED_SLACK = 1.1  # Workers of one model differ by less than this.
+WORKER_SIZE_SPREAD_RATIO = 1.1  # Workers of one model differ by less than this.
 PREALLOCATED_SHARE = 0.8  # A server that holds this much of its budget has made its cache.
 
 
 @dataclass(frozen=True, slots=True)
-class Claim:
-    """One load's business with one pool. All but `held` are what is still to come."""
+class RemainingNeed:
+    """How much one model load still needs from one pool, in bytes."""
 
     room: Room
-    held: int
+    held: int  # What the load has taken so far.
     required: int  # Certain enough to page on.
     low: int  # Negative once the load has passed it,
     high: int  # and likewise.
-    usable: int
-    basis: str
-    goal: int  # Changes when the estimate does.
-    bounded: bool = True
+    usable: int  # What it may still take.
+    basis: str  # How the figures were reached, in words.
+    goal: int  # What the whole load should come to. It changes only when the estimate does.
+    bounded: bool = True  # False if only the low end is known.
     reserving: bool = False  # The server has yet to take its share of the device.
-    measured: bool = False
+    measured: bool = False  # From workers that have loaded, not from the headers.
 
 
 @dataclass
-class Progress:
-    """One load in one snapshot."""
+class LoadProgress:
+    """How far one model load has come in one snapshot, and what it still needs from each pool."""
 
     load: Load
     snapshot: Snapshot
     baseline: Mapping[PoolId, int]  # Use from before the model arrived, which cannot be the model's.
+    skip_lost_devices: bool = False  # Judge the devices that can be read, even if another cannot.
 
     @cached_property
     def members(self) -> list[Worker]:
+        """Every worker of the server, launchers and helpers included."""
         return [worker for worker in self.snapshot.workers if worker.pid in self.load.processes]
 
     @cached_property
@@ -58,7 +61,9 @@ class Progress:
     def machine(self) -> Machine:
         cgroup = next((worker.cgroup for worker in (*self.holders, *self.members) if worker.cgroup), None)
         neuron = self.load.model is not None and self.load.model.format == "neuron"
-        machine = machine_of(self.snapshot, cgroup, self.load.visible_gpus, neuron=neuron)
+        machine = machine_of(
+            self.snapshot, cgroup, self.load.visible_gpus, neuron=neuron, skip_lost=self.skip_lost_devices
+        )
         # Which devices the server will take is not known until it has, so assume the best.
         ranked = sorted(
             machine.devices, key=lambda room: (-self._share(room.pool), -room.available - self.held(room))
@@ -67,20 +72,22 @@ class Progress:
 
     @cached_property
     def plan(self) -> Plan:
+        """The stated plan, completed with the workers and the devices that are really there."""
         launch, devices = self.load.launch, len(self.machine.devices)
         plan = launch.plan
-        if not launch.workers_stated and plan.server in ("torchserve", "mms", "gunicorn", "uvicorn"):
+        if not launch.workers_stated and plan.loader.copy_per_process:
             plan = replace(plan, workers=max(1, len(self.holders)) if launch.one_model else 1)
         if launch.forks_after_loading:
             plan = replace(plan, workers=1)
         shape = self.load.model.shape if self.load.model else None
-        if plan.server == "vllm" and (not shape or shape.has_experts):  # Its replicas share experts out.
+        if plan.loader.replicas_share_experts and (not shape or shape.has_experts):
             plan = replace(plan, tensor_parallel=plan.tensor_parallel * plan.workers, workers=1)
         if launch.shards_over_all_gpus and devices > plan.workers:
             plan = replace(plan, tensor_parallel=devices // plan.workers)
         return plan
 
     def private(self, worker: Worker) -> int:
+        """A worker's RSS, less what it shares with others."""
         return max(0, worker.rss - self.load.processes[worker.pid].mapped)
 
     def _share(self, pool: PoolId) -> int:
@@ -88,7 +95,7 @@ class Progress:
         return sum(shares.get(worker.name, 0) for worker in self.members)
 
     def held(self, room: Room) -> int:
-        """Where the server's own share cannot be seen, whatever is nobody else's may be it."""
+        """What the server holds of a pool. If that cannot be seen, all that is not known to be others'."""
         if own := self._share(room.pool):
             return own
         pool = self.snapshot.pools[room.pool]
@@ -108,13 +115,13 @@ class Progress:
             return {room: counts.total() * size / sum(space.values()) for room, size in space.items()}
         return counts
 
-    def on_devices(self) -> Iterator[Claim]:
+    def on_devices(self) -> Iterator[RemainingNeed]:
         model, plan, devices = self.load.model, self.plan, self.machine.devices
         if not devices or (model and not uses_device(model, plan, self.machine)):
             return
         for room, count in self._shards_by_device().items():
             held, budget = self.held(room), int(room.capacity * (plan.fraction or plan.loader.fraction))
-            claim = Claim(room, held, 0, -held, -held, usable(room, plan, held), "", 0, bounded=False)
+            claim = RemainingNeed(room, held, 0, -held, -held, usable(room, plan, held), "", 0, bounded=False)
             if model:
                 need = device_need(model, plan, room.capacity)
                 low, high = (int(size * count) - held for size in need.span)
@@ -124,13 +131,15 @@ class Progress:
                     basis += f"; the server may use {format_size(budget)} of the device"
                 required = max(0, low - int(need.spare * count))
                 goal = need.span.low * plan.workers
-                claim = Claim(room, held, required, low, high, claim.usable, basis, goal, need.bounded)
+                claim = RemainingNeed(
+                    room, held, required, low, high, claim.usable, basis, goal, need.bounded
+                )
             if plan.loader.preallocates and held < PREALLOCATED_SHARE * min(budget, held + room.available):
                 claim = replace(claim, reserving=True)
             yield claim
 
-    def on_host(self) -> Iterator[Claim]:
-        """From the headers. Only the weights are certain: runtimes differ tenfold."""
+    def on_host(self) -> Iterator[RemainingNeed]:
+        """Host memory, going by the headers. Only the weights are certain: runtimes differ tenfold."""
         model, plan = self.load.model, self.plan
         if model is None:
             return
@@ -146,12 +155,12 @@ class Progress:
             low, high = (size * count + fronts - held for size in need.span)
             basis = f"{count} workers, each: {need.basis}" if count > 1 else need.basis
             required = max(0, need.weights * count - met)
-            yield Claim(
+            yield RemainingNeed(
                 room, held, required, low, high, room.available, basis, need.weights * count, need.bounded
             )
 
-    def measured(self, up: Sequence[Worker]) -> Iterator[Claim]:
-        """From the workers that have finished loading."""
+    def measured(self, up: Sequence[Worker]) -> Iterator[RemainingNeed]:
+        """Host memory, going by `up`: the workers that have finished loading."""
         launch, count = self.load.launch, self.plan.workers
         if (
             not up
@@ -163,12 +172,14 @@ class Progress:
         sizes = [self.private(worker) for worker in self.holders]
         each = min(map(self.private, up))
         required = sum(max(0, each - size) for size in sizes) + each * (count - len(sizes))
-        span = Span(each * count - sum(sizes), int(each * MEASURED_SLACK) * count - sum(sizes))
+        span = Span(each * count - sum(sizes), int(each * WORKER_SIZE_SPREAD_RATIO) * count - sum(sizes))
         basis = f"{count} workers of {format_size(each)} each, measured on {min(up, key=self.private).name}"
         for room in self.machine.memory:
-            yield Claim(room, sum(sizes), required, *span, room.available, basis, each * count, measured=True)
+            yield RemainingNeed(
+                room, sum(sizes), required, *span, room.available, basis, each * count, measured=True
+            )
 
-    def measured_on_devices(self, up: Sequence[Worker]) -> Iterator[Claim]:
+    def measured_on_devices(self, up: Sequence[Worker]) -> Iterator[RemainingNeed]:
         """Likewise for a device that several workers are known to share."""
         plan, devices = self.plan, self.machine.devices
         if (
@@ -182,17 +193,19 @@ class Progress:
         each = min((max(share.get(worker.name, 0) for share in shares) for worker in up), default=0)
         for room, count in placement(plan, devices).items() if each and plan.workers > 1 else ():
             held = self.held(room)
-            low, high = each * count - held, int(each * MEASURED_SLACK) * count - held
+            low, high = each * count - held, int(each * WORKER_SIZE_SPREAD_RATIO) * count - held
             basis = f"{count} workers of {format_size(each)} each, as measured"
-            yield Claim(
+            yield RemainingNeed(
                 room, held, max(0, low), low, high, room.available, basis, each * count, measured=True
             )
 
-    def on_disks(self) -> Iterator[Claim]:
+    def on_disks(self) -> Iterator[RemainingNeed]:
         rooms = {write.volume.pool: write.volume for write in self.load.writes if write.volume}
         for pool, room in rooms.items():
             writes = [write for write in self.load.writes if write.volume and write.volume.pool == pool]
             size = sum(write.size for write in writes)
             basis = "; ".join(str(write) for write in writes if write.size)
             goal = self.load.model.disk_bytes if self.load.model else 0
-            yield Claim(room, goal * len(writes) - size, size, size, size, room.available, basis, goal)
+            yield RemainingNeed(
+                room, goal * len(writes) - size, size, size, size, room.available, basis, goal
+            )

@@ -4,20 +4,20 @@ from dataclasses import dataclass, field
 
 from headroom.analysis.fit import sizes
 from headroom.analysis.fit.demands import host_need, uses_device
-from headroom.analysis.fit.outstanding import MEASURED_SLACK, Claim, Progress
+from headroom.analysis.fit.outstanding import WORKER_SIZE_SPREAD_RATIO, LoadProgress, RemainingNeed
 from headroom.model import PoolId, Worker
 from headroom.units import MIB, MINUTE
 
-UP_AFTER_SECONDS = 0.9  # A worker that has been level for this long has loaded.
+WORKER_LOADED_AFTER_SECONDS = 0.9  # A worker that has been level for this long has loaded.
 LOADED_AFTER_SECONDS = 30.0  # And a server, if it holds enough to be the model.
 IDLE_AFTER_SECONDS = 10 * MINUTE  # One that holds next to nothing for this long is not about to load.
-MET_AFTER_SECONDS = 2.0
+NEED_MET_AFTER_SECONDS = 2.0
 LEAST_WEIGHTS_SHARE = 1 / 8  # 32 bits quantized to 4.
 SURELY_LOADED_BYTES = 256 * MIB
 
 
 @dataclass(slots=True)
-class Growth:
+class GrowthTimer:
     """When an amount last grew by more than noise."""
 
     mark: int
@@ -31,7 +31,7 @@ class Growth:
         return grown
 
 
-def _holds_the_model(progress: Progress) -> bool:
+def _holds_the_model(progress: LoadProgress) -> bool:
     model, machine = progress.load.model, progress.machine
     if model is None:
         return True
@@ -51,7 +51,7 @@ def _holds_the_model(progress: Progress) -> bool:
     )
 
 
-def _least_loaded_rss(progress: Progress) -> int:
+def _least_loaded_rss(progress: LoadProgress) -> int:
     """A runtime and the weights in half their bits. A worker that has only imported torch holds less."""
     model, plan = progress.load.model, progress.plan
     if model is None:
@@ -60,30 +60,32 @@ def _least_loaded_rss(progress: Progress) -> int:
     return need.span.low - need.weights // 2
 
 
-def _nothing_like_it_in_use(progress: Progress) -> bool:
+def _too_little_in_use_to_be_the_model(progress: LoadProgress) -> bool:
     model, machine = progress.load.model, progress.machine
     in_use = sum(map(progress.held, machine.devices or machine.memory))
     return model is not None and in_use < model.stored_bytes * LEAST_WEIGHTS_SHARE / 2
 
 
 @dataclass
-class Phase:
+class LoadPhase:
+    """Decides whether one server is still loading its model, from how its memory has grown."""
+
     new: bool  # It turned up while headroom was watching.
     loading: bool = False
     proven: bool = False  # The server has loaded this model, whatever the headers say it takes.
     baseline: dict[PoolId, int] = field(default_factory=dict)
     _had_model: bool = False
     _model_bytes: int | None = None
-    _growth: Growth | None = None
-    _workers: dict[int, Growth] = field(default_factory=dict)
+    _growth: GrowthTimer | None = None
+    _workers: dict[int, GrowthTimer] = field(default_factory=dict)
 
-    def note_arrival(self, progress: Progress) -> None:
-        """Until a model is first whole, nothing that is in use can be it."""
+    def note_arrival(self, progress: LoadProgress) -> None:
+        """Record each pool's use as a baseline while the model cannot yet be part of it."""
         model = progress.load.model
         whole = model is not None and not model.missing_bytes
         if whole:
             first_sight = self._growth is None and not progress.members
-            before_loading = first_sight and (self.new or _nothing_like_it_in_use(progress))
+            before_loading = first_sight and (self.new or _too_little_in_use_to_be_the_model(progress))
         else:
             before_loading = not self._had_model and (model is not None or not progress.members)
         self._had_model |= whole
@@ -91,10 +93,10 @@ class Phase:
             pools = progress.snapshot.pools.values()
             self.baseline.update({pool.id: pool.used - pool.parts.get("reserved", 0) for pool in pools})
 
-    def update(self, progress: Progress) -> None:
+    def update(self, progress: LoadProgress) -> None:
         load, now = progress.load, progress.snapshot.time
         before, holders = self._workers, progress.holders
-        self._workers = {w.pid: before.get(w.pid) or Growth(progress.private(w), now) for w in holders}
+        self._workers = {w.pid: before.get(w.pid) or GrowthTimer(progress.private(w), now) for w in holders}
         for worker in holders:
             self._workers[worker.pid].update(progress.private(worker), now)
 
@@ -104,7 +106,7 @@ class Phase:
         holds = _holds_the_model(progress)
         model_bytes = load.model.stored_bytes if load.model else None
         if self._growth is None:
-            self._growth = Growth(held, now)
+            self._growth = GrowthTimer(held, now)
             young = not load.processes or any(process.young for process in load.processes.values())
             self.loading = young and (self.new or not holds or 0 < len(holders) < progress.plan.workers)
         else:
@@ -125,43 +127,46 @@ class Phase:
         ):
             self.loading = False
 
-    def up(self, progress: Progress) -> list[Worker]:
+    def up(self, progress: LoadProgress) -> list[Worker]:
         """The workers that have loaded. One that is far smaller than the rest has not begun."""
         now, largest = progress.snapshot.time, max(map(progress.private, progress.holders), default=0)
         least_rss = _least_loaded_rss(progress)
         return [
             worker
             for worker in progress.holders
-            if now - self._workers[worker.pid].grew_at >= UP_AFTER_SECONDS
+            if now - self._workers[worker.pid].grew_at >= WORKER_LOADED_AFTER_SECONDS
             if progress.private(worker) >= min(largest // 3, SURELY_LOADED_BYTES)
-            if worker.rss >= least_rss or progress.private(worker) * MEASURED_SLACK >= largest
+            if worker.rss >= least_rss or progress.private(worker) * WORKER_SIZE_SPREAD_RATIO >= largest
         ]
 
 
-class Excuse:
-    """Whether a pool's growth is one load doing what was expected of it. Once that is over, it stays over."""
+class ExpectedGrowth:
+    """Keeps a pool's trend alerts quiet while a load that fits stays within its estimate.
 
-    def __init__(self, claim: Claim, now: float) -> None:
+    It ends for good once the load has taken what it needed, so that a later leak still alerts.
+    """
+
+    def __init__(self, claim: RemainingNeed, now: float) -> None:
         self.goal = claim.goal
         self._others = self._used_by_others(claim)
         margin = claim.room.available - max(claim.low, 0)
         self._tolerance = max(min(margin // 2, claim.room.capacity // 10), claim.room.capacity // 100)
-        self._growth = Growth(claim.held, now)
-        self._over = not (claim.required or claim.reserving or (claim.low > 0 and not claim.measured))
+        self._growth = GrowthTimer(claim.held, now)
+        self._ended = not (claim.required or claim.reserving or (claim.low > 0 and not claim.measured))
         self._was_reserving = False
 
     @staticmethod
-    def _used_by_others(claim: Claim) -> int:
+    def _used_by_others(claim: RemainingNeed) -> int:
         return claim.room.capacity - claim.room.available - claim.held
 
-    def covers(self, claim: Claim, now: float) -> bool:
+    def covers(self, claim: RemainingNeed, now: float) -> bool:
         self._growth.update(claim.held, now)
         self._was_reserving |= claim.reserving
         # Weights that only pass through the host have no moment at which they are all there.
-        patience = MET_AFTER_SECONDS if claim.goal or self._was_reserving else LOADED_AFTER_SECONDS
+        patience = NEED_MET_AFTER_SECONDS if claim.goal or self._was_reserving else LOADED_AFTER_SECONDS
         if not claim.required and not claim.reserving and now - self._growth.grew_at >= patience:
-            self._over = True
-        if self._over or claim.required > claim.usable:
+            self._ended = True
+        if self._ended or claim.required > claim.usable:
             return False
         if self._used_by_others(claim) - self._others > self._tolerance:
             return False

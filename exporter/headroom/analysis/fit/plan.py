@@ -1,13 +1,14 @@
-"""What is to be loaded, onto what, and what that asks of each pool."""
+"""The terms of a fit estimate: the room that a machine has, and what a model demands of each pool."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from headroom.core.launch import Plan
 from headroom.model import Kind, Pool, PoolId
-from headroom.servers.loading import ANY_SERVER, LOADERS, Loader, Quantization
 from headroom.units import format_size
-from headroom.weights.summary import Storage
+
+__all__ = ["Demand", "Machine", "Plan", "Room", "Span", "Verdict", "Write", "judge", "total", "worst"]
 
 Verdict = Literal["fits", "tight", "unknown", "does_not_fit"]
 _BEST_FIRST: tuple[Verdict, ...] = ("fits", "tight", "unknown", "does_not_fit")
@@ -18,7 +19,7 @@ def worst(verdicts: Iterable[Verdict]) -> Verdict:
 
 
 class Span(NamedTuple):
-    """Bytes, from the least to the most that is expected."""
+    """The least and the most that is expected, usually of bytes."""
 
     low: int
     high: int
@@ -33,34 +34,9 @@ def total(*spans: Span) -> Span:
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
-    """A server's settings. None stands for that server's default."""
-
-    server: str | None = None
-    dtype: Storage | None = None
-    quantize: Quantization | None = None
-    tensor_parallel: int = 1
-    pipeline_parallel: int = 1
-    workers: int = 1
-    context: int | None = None
-    fraction: float | None = None
-    kv_item_bytes: float | None = None
-    offloaded_bytes: int = 0  # Of each device's weights, kept on the host.
-    device_layers: int | None = None  # llama.cpp runs the other layers on the host.
-    dtype_hidden: bool = False  # The server is not known, so nor is what it does to the dtype.
-    spills: bool = False  # It runs on the host whatever does not fit the device.
-
-    @property
-    def loader(self) -> Loader:
-        return LOADERS.get(self.server or "", ANY_SERVER)
-
-    @property
-    def shards(self) -> int:
-        return self.tensor_parallel * self.pipeline_parallel
-
-
-@dataclass(frozen=True, slots=True)
 class Room:
+    """How much of a pool a model could take."""
+
     pool: PoolId
     capacity: int
     available: int
@@ -85,6 +61,8 @@ class Write:
 
 @dataclass(frozen=True, slots=True)
 class Machine:
+    """The pools that one server can draw on."""
+
     memory: tuple[Room, ...] = ()  # The host's and the cgroup's.
     devices: tuple[Room, ...] = ()  # In the order in which the server takes them.
     devices_unknown: bool = False  # There may be devices that could not be read.
@@ -94,6 +72,8 @@ class Machine:
 
 @dataclass(frozen=True, slots=True)
 class Demand:
+    """What a model needs of one pool, what is there, and whether that is enough."""
+
     kind: Kind
     pool: str
     low_bytes: int
@@ -115,7 +95,10 @@ class Demand:
 def judge(
     pool: PoolId, need: Span, available: int | None, basis: str, *, bounded: bool = True, spare: int = 0
 ) -> Demand:
-    """Without `bounded` only the low end is known. `spare` is the part of it that can be done without."""
+    """Compare a need with what is available.
+
+    Without `bounded`, only its low end is known. `spare` is the part of that which the server can do without.
+    """
     required = need.low - spare
     verdict: Verdict
     if available is not None and required > available:

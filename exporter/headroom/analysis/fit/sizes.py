@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from headroom.analysis.fit.plan import Plan, Span
+from headroom.analysis.fit.plan import Span
+from headroom.core.launch import Plan
 from headroom.units import GIB, MIB
 from headroom.weights.summary import FLOAT_BYTES, Group, Model, Shape
 
@@ -22,6 +23,8 @@ PREFILL_TOKENS = 4096
 
 @dataclass(frozen=True, slots=True)
 class Weights:
+    """The size in bytes of one shard's weights, once loaded."""
+
     expected: int
     span: Span
     description: str
@@ -53,6 +56,14 @@ def _split(group: Group, shape: Shape | None, plan: Plan) -> int:
     if group.role == "key_value" and shape:
         return min(plan.tensor_parallel, shape.kv_heads) * plan.pipeline_parallel
     return plan.shards
+
+
+def splits_evenly(model: Model, plan: Plan) -> bool:
+    """Tensor parallelism gives each device whole attention heads."""
+    shape, ways = model.shape, plan.tensor_parallel
+    if shape is None or plan.loader.splits_by_layer:
+        return True
+    return shape.heads % ways == 0 and (shape.kv_heads % ways == 0 or ways % shape.kv_heads == 0)
 
 
 def weights(model: Model, plan: Plan, *, on_device: bool) -> Weights:
@@ -134,6 +145,6 @@ def device_overhead(model: Model, plan: Plan, tokens: int, capacity: int) -> Spa
         widest = 3 * shape.intermediate // plan.tensor_parallel + 4 * shape.hidden
         sampler = shape.vocabulary * _SAMPLER_BYTES_PER_TOKEN_ID if plan.loader.preallocates else 0
         activations = max(activations, 2 * batch * widest, sampler)
-    if plan.server == "vllm":
+    if plan.loader.fraction_excludes_cuda_context:
         return Span(_LEAST_NON_TORCH + _LEAST_ACTIVATIONS, non_torch + activations)
     return Span(_CUDA_CONTEXT, non_torch + activations)

@@ -6,14 +6,15 @@ from typing import Literal
 
 from headroom.alerting.alert import Finding
 from headroom.alerting.catalogue.fit import WILL_NOT_FIT
-from headroom.analysis.fit import remedies, sizes
-from headroom.analysis.fit.demands import disk_demands
-from headroom.analysis.fit.kv_cache import KvCache, KvCacheAnalysis
+from headroom.analysis.fit import sizes
+from headroom.analysis.fit.kv_cache import KvCacheAnalysis
 from headroom.analysis.fit.load import Load
-from headroom.analysis.fit.outstanding import Claim, Progress
-from headroom.analysis.fit.phase import Excuse, Phase
-from headroom.analysis.fit.plan import Demand, Room, Span, judge
+from headroom.analysis.fit.outstanding import LoadProgress, RemainingNeed
+from headroom.analysis.fit.phase import ExpectedGrowth, LoadPhase
+from headroom.analysis.fit.plan import Demand, Span, judge
+from headroom.analysis.remedies.loads import load_remedies
 from headroom.config.model import ModelConfig
+from headroom.core.server_facts import KvCache
 from headroom.model import PoolId, Snapshot
 from headroom.text import printable
 from headroom.units import format_size
@@ -24,6 +25,8 @@ FIRST_LOOK_SECONDS = 5.0  # What turns up within this may have been there all al
 
 @dataclass(frozen=True, slots=True)
 class LoadView:
+    """One load, as the status page and the metrics show it."""
+
     name: str
     server: str | None
     model: str | None
@@ -46,62 +49,45 @@ class FitView:
 
 
 @dataclass
-class _State:
-    phase: Phase
-    excuses: dict[tuple[PoolId, bool], Excuse] = field(default_factory=dict)
-    pids: frozenset[int] = frozenset()
+class _LoadState:
+    """What is remembered of one load between snapshots."""
 
-    def excused(self, progress: Progress, claims: Sequence[Claim]) -> Iterator[PoolId]:
+    phase: LoadPhase
+    expected_growth: dict[tuple[PoolId, bool], ExpectedGrowth] = field(default_factory=dict)
+    pids: frozenset[int] = frozenset()
+    short_devices: frozenset[PoolId] = frozenset()  # Those that it did not fit at the last snapshot.
+
+    def pools_growing_as_expected(
+        self, progress: LoadProgress, needs: Sequence[RemainingNeed]
+    ) -> Iterator[PoolId]:
         now, pids = progress.snapshot.time, frozenset(worker.pid for worker in progress.holders)
-        known, self.pids = {} if pids - self.pids else self.excuses, pids
-        self.excuses = {}
-        for claim in claims:
+        known, self.pids = {} if pids - self.pids else self.expected_growth, pids
+        self.expected_growth = {}
+        for claim in needs:
             key = claim.room.pool, claim.measured
-            excuse = known.get(key)
-            excuse = self.excuses[key] = (
-                excuse if excuse and excuse.goal == claim.goal else Excuse(claim, now)
+            growth = known.get(key)
+            growth = self.expected_growth[key] = (
+                growth if growth and growth.goal == claim.goal else ExpectedGrowth(claim, now)
             )
-            if excuse.covers(claim, now):
+            if growth.covers(claim, now):
                 yield claim.room.pool
 
 
-def _demand(claim: Claim) -> Demand:
+def _demand(claim: RemainingNeed) -> Demand:
     low = max(claim.low, claim.required) if claim.required else 0
     span = Span(low, max(low, claim.high))
     basis = printable(claim.basis)
     return judge(
-        claim.room.pool, span, claim.usable, basis, bounded=claim.bounded, spare=low - claim.required
+        claim.room.pool,
+        span,
+        claim.usable,
+        basis,
+        bounded=claim.bounded,
+        spare=low - claim.required,
     )
 
 
-def _measured_remedies(progress: Progress, claim: Claim) -> list[str]:
-    plan, room, machine = progress.plan, claim.room, progress.machine
-    on_host = room in machine.memory
-    if not on_host and len(machine.devices) > 1:
-        return []
-    count = min((room.available + claim.held) // (claim.goal // plan.workers), plan.workers - 1)
-    fewer = [f"{remedies.fewer_workers(count, plan, machine.neuron_cores)}."] if count else []
-    size = room.capacity - room.available + max(claim.high, claim.required)
-    return [*fewer, f"{remedies.more_memory(room.pool, size)}."] if on_host else fewer
-
-
-def _remedies(progress: Progress, claim: Claim) -> list[str]:
-    load, machine = progress.load, progress.machine
-    if claim.room.pool.kind == "volume":
-        writes = [write for write in load.writes if write.size]
-        demands = [demand for demand in disk_demands(writes) if demand.pool_id == claim.room.pool]
-        return remedies.disk_remedies(demands, writes, machine.volumes)
-    if claim.measured or load.model is None:
-        return _measured_remedies(progress, claim)
-
-    def after_restart(rooms: Sequence[Room]) -> tuple[Room, ...]:
-        return tuple(replace(r, available=min(r.capacity, r.available + progress.held(r))) for r in rooms)
-
-    emptied = replace(machine, memory=after_restart(machine.memory), devices=after_restart(machine.devices))
-    return remedies.memory_remedies(load.model, progress.plan, emptied)
-
-
-def _finding(progress: Progress, claim: Claim) -> Finding:
+def _finding(progress: LoadProgress, claim: RemainingNeed) -> Finding:
     pool, more = claim.room.pool, " more" * (claim.held > 0)
     description = (
         f"{progress.load.path or progress.load.name} needs at least {format_size(claim.required)}{more} "
@@ -112,19 +98,19 @@ def _finding(progress: Progress, claim: Claim) -> Finding:
     if banks and claim.room in progress.machine.memory:
         free = format_size(sum(room.available for room in banks))
         description += f" This is host memory, not Neuron memory, of which {free} is free."
-    advice = tuple(map(printable, _remedies(progress, claim)))
+    advice = tuple(map(printable, load_remedies(progress, claim)))
     return Finding(WILL_NOT_FIT, printable(description), advice, pool, SOURCE)
 
 
-def _claims(progress: Progress, phase: Phase) -> list[Claim]:
-    claims = [*progress.on_devices(), *progress.on_host()]
+def _remaining_needs(progress: LoadProgress, phase: LoadPhase) -> list[RemainingNeed]:
+    needs = [*progress.on_devices(), *progress.on_host()]
     if phase.proven:
-        claims = [replace(claim, required=0, low=-1, high=-1) for claim in claims]
+        needs = [replace(claim, required=0, low=-1, high=-1) for claim in needs]
     up = phase.up(progress)
-    return [*claims, *progress.measured(up), *progress.measured_on_devices(up), *progress.on_disks()]
+    return [*needs, *progress.measured(up), *progress.measured_on_devices(up), *progress.on_disks()]
 
 
-def _view(progress: Progress, phase: Phase, claims: Sequence[Claim]) -> LoadView:
+def _view(progress: LoadProgress, phase: LoadPhase, needs: Sequence[RemainingNeed]) -> LoadView:
     load, model = progress.load, progress.load.model
     weights = None
     if model and not model.unknown:
@@ -135,16 +121,16 @@ def _view(progress: Progress, phase: Phase, claims: Sequence[Claim]) -> LoadView
         model=load.path and printable(load.path),
         state="arriving" if model and model.missing_bytes else "loading" if phase.loading else "settled",
         weights_bytes=weights,
-        demands=tuple(_demand(claim) for claim in claims if claim.required or claim.bounded),
+        demands=tuple(_demand(claim) for claim in needs if claim.required or claim.bounded),
         problem=load.problem and printable(load.problem),
     )
 
 
-def _current(claims: Sequence[Claim], phase: Phase) -> list[Claim]:
+def _one_per_pool(needs: Sequence[RemainingNeed], phase: LoadPhase) -> list[RemainingNeed]:
     """One claim per pool. Of two that both fail, the measured one has the better advice."""
     live = [
         claim if phase.loading or claim.room.pool.kind == "volume" else replace(claim, required=0, high=0)
-        for claim in claims
+        for claim in needs
     ]
     live.sort(
         key=lambda c: (c.required > c.usable, c.measured and c.required > c.usable, c.required, c.measured)
@@ -154,7 +140,7 @@ def _current(claims: Sequence[Claim], phase: Phase) -> list[Claim]:
 
 class FitAnalysis:
     def __init__(self, config: ModelConfig) -> None:
-        self._states: dict[str, _State] = {}
+        self._states: dict[str, _LoadState] = {}
         self._watching_since = float("inf")
         self._kv_cache = KvCacheAnalysis(config.kv_cache_full_ratio)
 
@@ -165,21 +151,30 @@ class FitAnalysis:
             self._watching_since = min(self._watching_since, snapshot.time)
         new = snapshot.time - self._watching_since > FIRST_LOOK_SECONDS
         if not snapshot.is_down(SOURCE):
-            self._states = {load.name: self._states.get(load.name) or _State(Phase(new)) for load in loads}
+            self._states = {
+                load.name: self._states.get(load.name) or _LoadState(LoadPhase(new)) for load in loads
+            }
         cache, findings = self._kv_cache.update(snapshot)
         views = []
         will_fit: set[PoolId] = set()
         short: set[PoolId] = set()
         for load in loads:
             state = self._states[load.name]
-            progress = Progress(load, snapshot, state.phase.baseline)
+            # Losing one device must not end the alert on another.
+            still_readable = not state.short_devices.isdisjoint(snapshot.pools)
+            progress = LoadProgress(load, snapshot, state.phase.baseline, skip_lost_devices=still_readable)
             if load.processes and not progress.members:
                 continue  # They have exited since the source looked.
             state.phase.note_arrival(progress)
             state.phase.update(progress)
-            claims = _claims(progress, state.phase)
-            will_fit.update(state.excused(progress, claims))
-            current = _current(claims, state.phase)
+            needs = _remaining_needs(progress, state.phase)
+            will_fit.update(state.pools_growing_as_expected(progress, needs))
+            current = _one_per_pool(needs, state.phase)
+            state.short_devices = frozenset(
+                need.room.pool
+                for need in current
+                if need.required > need.usable and need.room in progress.machine.devices
+            )
             views.append(_view(progress, state.phase, current))
             for claim in current:
                 if claim.required > claim.usable and claim.room.pool not in short:

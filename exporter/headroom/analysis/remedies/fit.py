@@ -6,23 +6,16 @@ from dataclasses import dataclass, replace
 
 from headroom.analysis.fit import sizes
 from headroom.analysis.fit.demands import memory_demands, uses_device
-from headroom.analysis.fit.plan import Demand, Machine, Plan, Room, Verdict, Write, worst
+from headroom.analysis.fit.plan import Demand, Machine, Room, Verdict, Write, worst
+from headroom.core.launch import Dtype, Plan
 from headroom.model import PoolId
 from headroom.units import format_size
-from headroom.weights.summary import Model, Storage
+from headroom.weights.summary import Model
 
 MAX_DEVICES = 16
 CONTEXT_STEP = 256
 SAFE_FRACTION = 0.95
 _DEVICE_KINDS = ("gpu", "neuron")
-
-
-def splits_evenly(model: Model, plan: Plan) -> bool:
-    """Tensor parallelism gives each device whole attention heads."""
-    shape, ways = model.shape, plan.tensor_parallel
-    if shape is None or plan.loader.splits_by_layer:
-        return True
-    return shape.heads % ways == 0 and (shape.kv_heads % ways == 0 or ways % shape.kv_heads == 0)
 
 
 def fewer_workers(count: int, plan: Plan, neuron_cores: int) -> str:
@@ -41,6 +34,8 @@ def more_memory(pool: PoolId, size: int) -> str:
 
 @dataclass(frozen=True, slots=True)
 class _Search:
+    """Tries changes to a plan. Each method named after a setting yields the remedies that it offers."""
+
     model: Model
     plan: Plan
     machine: Machine
@@ -108,7 +103,7 @@ class _Search:
             return
         on_device = uses_device(model, plan, self.machine)
         if loader.dtype_remedy and sizes.weights(model, plan, on_device=on_device).float32:
-            half: Storage = "float16" if loader.native else "bfloat16"
+            half: Dtype = "float16" if loader.native else "bfloat16"
             yield replace(plan, dtype=half), f"Load it in 16 bits: {loader.dtype_remedy.format(half)}"
         if self.machine.devices and self.machine.devices[0].pool.kind == "gpu":
             for method, flag in loader.quantize_remedies.items():
@@ -121,7 +116,7 @@ class _Search:
             return
         for count in range(1, MAX_DEVICES + 1):
             changed = replace(plan, tensor_parallel=count)
-            if count != plan.tensor_parallel and splits_evenly(self.model, changed):
+            if count != plan.tensor_parallel and sizes.splits_evenly(self.model, changed):
                 size = f" of {format_size(devices[0].capacity)}" if changed.shards > len(devices) else ""
                 gpus = f"{changed.shards} GPU{'s' * (changed.shards > 1)}"
                 yield from self.offer(changed, f"Run it on {gpus}{size}: {flag.format(count)}")
@@ -129,11 +124,11 @@ class _Search:
                     return
 
     def fewer_layers(self) -> Iterator[str]:
-        plan, shape = self.plan, self.model.shape
-        if plan.server != "llama.cpp" or not shape or not self.machine.devices:
+        plan, shape, flag = self.plan, self.model.shape, self.plan.loader.layers_remedy
+        if not flag or not shape or not self.machine.devices:
             return
         if count := self.largest(range(1, shape.layers), lambda n: replace(plan, device_layers=n)):
-            text = f"Keep {count} of {shape.layers} layers on the GPU: --n-gpu-layers {count}"
+            text = f"Keep {count} of {shape.layers} layers on the GPU: {flag.format(count)}"
             yield from self.offer(replace(plan, device_layers=count), text)
 
     def combinations(self) -> Iterator[str]:

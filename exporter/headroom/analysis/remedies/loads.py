@@ -1,0 +1,36 @@
+"""What to change when a load that is under way will not fit."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from headroom.analysis.fit.demands import disk_demands
+from headroom.analysis.fit.outstanding import LoadProgress, RemainingNeed
+from headroom.analysis.fit.plan import Room
+from headroom.analysis.remedies.fit import disk_remedies, fewer_workers, memory_remedies, more_memory
+
+
+def _measured_remedies(progress: LoadProgress, claim: RemainingNeed) -> list[str]:
+    plan, room, machine = progress.plan, claim.room, progress.machine
+    on_host = room in machine.memory
+    if not on_host and len(machine.devices) > 1:
+        return []
+    count = min((room.available + claim.held) // (claim.goal // plan.workers), plan.workers - 1)
+    fewer = [f"{fewer_workers(count, plan, machine.neuron_cores)}."] if count else []
+    size = room.capacity - room.available + max(claim.high, claim.required)
+    return [*fewer, f"{more_memory(room.pool, size)}."] if on_host else fewer
+
+
+def load_remedies(progress: LoadProgress, claim: RemainingNeed) -> list[str]:
+    load, machine = progress.load, progress.machine
+    if claim.room.pool.kind == "volume":
+        writes = [write for write in load.writes if write.size]
+        demands = [demand for demand in disk_demands(writes) if demand.pool_id == claim.room.pool]
+        return disk_remedies(demands, writes, machine.volumes)
+    if claim.measured or load.model is None:
+        return _measured_remedies(progress, claim)
+
+    def after_restart(rooms: Sequence[Room]) -> tuple[Room, ...]:
+        return tuple(replace(r, available=min(r.capacity, r.available + progress.held(r))) for r in rooms)
+
+    emptied = replace(machine, memory=after_restart(machine.memory), devices=after_restart(machine.devices))
+    return memory_remedies(load.model, progress.plan, emptied)

@@ -1,0 +1,101 @@
+"""What a server was started with (`Launch`, `Plan`), and how that kind of server loads a model (`Loader`)."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+Dtype = Literal["float32", "float16", "bfloat16"]
+Quantization = Literal["int8", "nf4", "fp8"]
+
+
+@dataclass(frozen=True, slots=True)
+class Loader:
+    """How one kind of server uses memory, and what it calls the settings that change that.
+
+    The defaults describe Python code that calls `from_pretrained`, and name the flags of `headroom check`.
+    In a remedy, `{}` stands for the value; None means that the server has no such setting.
+    """
+
+    halves_float32: bool = False  # Loads 32-bit weights in 16 bits on a device, unless told otherwise.
+    dtype_in_code: bool = False  # The user's own code chooses the dtype, so headroom cannot see it.
+    needs_device: bool = False  # Cannot run on a CPU.
+    streams: bool = False  # Weights go to the device a file at a time, never all in host memory.
+    spills: bool = False  # Layers that do not fit the device run on the host.
+    splits_by_layer: bool = False  # Divides layers among devices, not heads, so any number will do.
+    launcher_may_load: bool = False  # In some releases, the first process holds a copy itself.
+    native: bool = False  # No Python and no torch.
+    preallocates: bool = False  # Takes the rest of its share of the device for the KV cache.
+    # The KV cache that it needs by default: for the model's longest context, for one prompt, or none.
+    context: Literal["model", "prefill", "none"] = "none"
+    fraction: float = 1.0  # The share of each device that it may use by default.
+    prefers: Literal["safetensors", "pytorch", "gguf", "onnx"] | None = None  # If a folder has several.
+    copies_to: str | None = None  # Where it copies a model's folder before loading.
+    unpacks_to: str | None = None  # Where it unpacks an archive.
+
+    dtype_remedy: str | None = "--dtype {}"
+    quantize_remedies: Mapping[Quantization, str] = field(
+        default_factory=lambda: {"int8": "--quantize int8", "nf4": "--quantize nf4"}
+    )
+    parallel_remedy: str | None = "--tensor-parallel {}"
+    context_remedy: str | None = "--context {}"
+    fraction_remedy: str | None = "--gpu-memory-fraction {}"
+    workers_remedy: str | None = "--workers {}"
+    layers_remedy: str | None = None  # How many layers go to the device.
+
+    copy_per_process: bool = False  # If no number of workers is stated, each process seen loads a copy.
+    replicas_share_experts: bool = False  # Data-parallel replicas divide a mixture of experts among them.
+    fraction_excludes_cuda_context: bool = False  # The CUDA context is not charged to its share.
+
+
+ANY_SERVER = Loader()
+_loaders: dict[str, Loader] = {}
+
+
+def register_loaders(loaders: Mapping[str, Loader]) -> None:
+    """Tell `Plan` of each server's loader, by name. `servers.registry` does this when it is imported."""
+    _loaders.update(loaders)
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """The settings that decide how much memory a model takes. None stands for the server's default."""
+
+    server: str | None = None  # A key of `servers.registry.SERVERS`.
+    dtype: Dtype | None = None
+    quantize: Quantization | None = None  # While loading.
+    tensor_parallel: int = 1
+    pipeline_parallel: int = 1
+    workers: int = 1  # Whole copies of the model.
+    context: int | None = None  # In tokens.
+    fraction: float | None = None  # The share of each device that the server may use.
+    kv_item_bytes: float | None = None  # The size of one element of the KV cache.
+    offloaded_bytes: int = 0  # Of each device's weights, kept on the host.
+    device_layers: int | None = None  # The other layers run on the host.
+    dtype_hidden: bool = False  # The server is not known, so nor is what it does to the dtype.
+    spills: bool = False  # It runs on the host whatever does not fit the device.
+
+    @property
+    def loader(self) -> Loader:
+        if self.server and not _loaders:
+            raise LookupError("no server is known until headroom.servers.registry is imported")
+        return _loaders.get(self.server or "", ANY_SERVER)
+
+    @property
+    def shards(self) -> int:
+        """The number of devices that one copy of the model is split over."""
+        return self.tensor_parallel * self.pipeline_parallel
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    """What a running server was told to load, and how."""
+
+    plan: Plan
+    model: str | None = None  # A path as the server sees it, or a Hub id.
+    revision: str = "main"
+    cache: str | None = None  # Where it keeps Hub downloads, if a flag says.
+    workers_stated: bool = False  # `plan.workers` is a setting, not a default.
+    shards_over_all_gpus: bool = False
+    forks_after_loading: bool = False  # So its workers share one copy.
+    one_model: bool = True  # So its workers are all alike.
+    unpacks_to: str | None = None

@@ -1,0 +1,78 @@
+"""Hugging Face's Text Generation Inference."""
+
+from collections.abc import Mapping, Sequence
+
+from headroom.core.launch import Launch, Loader, Plan
+from headroom.core.server_facts import KvCache, LimitPitfall
+from headroom.servers.command_line import parse_command
+from headroom.servers.declaration import KvCacheMetrics, ModelServer
+from headroom.servers.families.sharded_launcher import PROGRAMS, QUANTIZERS, role_of
+from headroom.servers.limits import AXUM_DEFAULT, FlagLimit
+from headroom.servers.settings import DTYPES, Settings, parse_tokens
+
+NAME = "tgi"
+_RESERVED_TOKENS, _CAPACITY_TOKENS = "tgi_batch_current_max_tokens", "tgi_batch_max_total_tokens"
+
+
+def _read_launch(settings: Settings) -> Launch:
+    shards = settings.count("--num-shard", "NUM_SHARD", "WORLD_SIZE")
+    plan = Plan(
+        server=NAME,
+        dtype=DTYPES.get(settings.get("--dtype", "DTYPE")),
+        quantize=QUANTIZERS.get(settings.get("--quantize", "QUANTIZE")),
+        tensor_parallel=shards or 1,
+        context=parse_tokens(settings.get("--max-total-tokens", "MAX_TOTAL_TOKENS")),
+        fraction=settings.number("--cuda-memory-fraction", "CUDA_MEMORY_FRACTION", most=1),
+        kv_item_bytes=1 if settings.get("--kv-cache-dtype", "KV_CACHE_DTYPE") else None,
+    )
+    args = parse_command(settings.argv).args
+    of_shard = args[1] if len(args) > 1 and args[0] == "serve" else None
+    return Launch(
+        plan,
+        of_shard or settings.get("--model-id", "MODEL_ID"),
+        settings.get("--revision", "REVISION") or "main",
+        settings.get("--huggingface-hub-cache"),
+        shards_over_all_gpus=not shards and settings.get("--sharded", "SHARDED") != "false",
+    )
+
+
+def _read_kv_cache(values: Mapping[str, Sequence[float]]) -> KvCache | None:
+    capacity = sum(values[_CAPACITY_TOKENS])  # The other gauge appears with the first request.
+    return KvCache(sum(values[_RESERVED_TOKENS]) / capacity, preemptions=None) if capacity else None
+
+
+SERVER = ModelServer(
+    name=NAME,
+    title="TGI",
+    processes={PROGRAMS: lambda command, parent: role_of(NAME, command)},
+    read_launch=_read_launch,
+    children_name_model=True,
+    loader=Loader(
+        halves_float32=True,
+        needs_device=True,
+        streams=True,
+        preallocates=True,
+        context="prefill",
+        quantize_remedies={"int8": "--quantize eetq", "nf4": "--quantize bitsandbytes-nf4"},
+        parallel_remedy="--num-shard {}",
+        context_remedy="--max-total-tokens {}",
+        fraction_remedy="--cuda-memory-fraction {}",
+        workers_remedy=None,
+    ),
+    request_limit=FlagLimit(
+        title="TGI",
+        role="tgi-router",  # The launcher passes the setting on.
+        flag="--payload-limit",
+        variable="PAYLOAD_LIMIT",
+        default=2_000_000,
+        pitfall=LimitPitfall(
+            AXUM_DEFAULT, "Upgrade TGI to 2.4.1 or later: before that, its limit was fixed at 2 MiB."
+        ),
+    ),
+    kv_cache=KvCacheMetrics((_RESERVED_TOKENS, _CAPACITY_TOKENS), _read_kv_cache),
+    log_remedies={
+        "tgi-total-tokens": "Lower --max-total-tokens.",
+        "tgi-warmup": "Lower --max-batch-prefill-tokens. TGI prints this for other warm-up errors too, so "
+        "read the traceback above it.",
+    },
+)

@@ -1,0 +1,40 @@
+"""NVIDIA's Triton Inference Server, with a stub process for each instance of a Python model."""
+
+import re
+from dataclasses import replace
+
+from headroom.core.launch import Launch, Plan
+from headroom.servers.command_line import CommandLine
+from headroom.servers.declaration import ModelServer, Role
+from headroom.servers.families.handlers import HANDLER_LOADER
+from headroom.servers.limits import FlagLimit
+from headroom.servers.settings import Settings
+from headroom.units import MIB
+
+NAME = "triton"
+_INSTANCE = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,47}")
+
+
+def _python_stub(command: CommandLine, parent: Role | None) -> Role:
+    instance = command.args[7] if len(command.args) > 7 else ""
+    return Role(NAME, "triton-python", instance if _INSTANCE.fullmatch(instance) else None)
+
+
+def _read_launch(settings: Settings) -> Launch:
+    loads_all = settings.get("--model-control-mode") != "explicit"
+    repository = settings.get("--model-repository", "--model-store")
+    return Launch(Plan(server=NAME), repository if loads_all else None)
+
+
+SERVER = ModelServer(
+    name=NAME,
+    title="Triton",
+    processes={"tritonserver": Role(NAME, "triton"), "triton_python_backend_stub": _python_stub},
+    read_launch=_read_launch,
+    loader=replace(
+        HANDLER_LOADER,
+        copy_per_process=False,  # Its processes may each hold a different model.
+        workers_remedy="instance_group [{{ count: {} }}] in config.pbtxt",
+    ),
+    request_limit=FlagLimit(title="Triton", role="triton", flag="--http-max-input-size", default=64 * MIB),
+)

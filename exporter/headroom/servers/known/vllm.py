@@ -1,0 +1,149 @@
+"""vLLM: an API server, which starts engines, which start a worker per GPU. It has no request size limit."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import yaml
+
+from headroom.core.launch import Launch, Loader, Plan, Quantization
+from headroom.core.server_facts import KvCache
+from headroom.servers.command_line import SPAWNED, CommandLine, parse_command
+from headroom.servers.declaration import KvCacheMetrics, ModelServer, Role
+from headroom.servers.settings import DTYPES, Settings, cache_item_bytes, parse_tokens
+from headroom.units import GIB
+
+NAME = "vllm"
+
+_TITLE = re.compile(r"(\w+)::(?:Vllm)?(APIServer|EngineCore|Worker|DPCoordinator)(.{0,64})")
+_RANK = re.compile(r"[_ ]([A-Z]{0,3})([0-9]{1,4})(?![0-9])")
+_SERVER = Role(NAME, "vllm-server", launcher=True)
+_ENGINE = Role(NAME, "vllm-engine")
+_WORKER = Role(NAME, "vllm-worker")
+_ROLES_BY_TITLE = {
+    "APIServer": Role(NAME, "vllm-api", launcher=True),
+    "DPCoordinator": Role(NAME, "vllm-coordinator", launcher=True),
+    "EngineCore": _ENGINE,
+    "Worker": _WORKER,
+}
+
+_USAGE_RATIOS = ("vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc")  # The second is the older name.
+_PREEMPTIONS = "vllm:num_preemptions_total"
+
+_CACHE_REMEDY = (
+    "Lower --max-model-len, or raise --gpu-memory-utilization. --kv-cache-dtype fp8 halves the cache."
+)
+
+
+def _untitled_child(command: CommandLine, parent: Role | None) -> Role | None:
+    """In releases that set no titles, only descent tells an engine from a worker."""
+    return {_SERVER.name: _ENGINE, _ENGINE.name: _WORKER}.get(parent.name) if parent else None
+
+
+def _entry_point(command: CommandLine, parent: Role | None) -> Role | None:
+    if command.program in ("vllm", "vllm.entrypoints.cli.main") and "serve" not in command.args[:1]:
+        return None
+    return _untitled_child(command, parent) if parent and parent.server == NAME else _SERVER
+
+
+def _titled(command: CommandLine, parent: Role | None) -> Role | None:
+    title = _TITLE.fullmatch(command.program)
+    # VLLM_PROCESS_NAME_PREFIX replaces the prefix.
+    if not title or not (title[1] == "VLLM" or (parent and parent.server == NAME)):
+        return None
+    ranks = _RANK.findall(title[3])
+    slot = ranks[0][1] if len(ranks) == 1 else "-".join(axis.lower() + rank for axis, rank in ranks)
+    return replace(_ROLES_BY_TITLE[title[2]], slot=slot or None)
+
+
+def _with_config_file(settings: Settings) -> Settings:
+    """`--config` holds flags as YAML keys, and the command line overrides them."""
+    path = settings.get("--config")
+    try:
+        keys = yaml.load(settings.read_file(path), yaml.BaseLoader) if path else None
+    except (yaml.YAMLError, RecursionError):
+        return settings
+    if not isinstance(keys, dict):
+        return settings
+    flags = [f"--{key}={value}" for key, value in keys.items() if isinstance(value, str)]
+    return replace(settings, argv=[*flags, *settings.argv])
+
+
+def _quantizer(method: str | None) -> Quantization | None:
+    if method and method.startswith(("bitsandbytes", "nvfp4", "mxfp4")):
+        return "nf4"
+    return "fp8" if method and ("fp8" in method or "int8" in method) else None
+
+
+def _read_launch(settings: Settings) -> Launch:
+    args = parse_command(settings.argv).args
+    named = args[1] if len(args) > 1 and args[0] == "serve" and not args[1].startswith("-") else None
+    settings = _with_config_file(settings)
+    length = settings.get("--max-model-len")
+    cache_type = settings.get("--kv-cache-dtype")
+    cache_item = None if cache_type in (None, "auto") else cache_item_bytes(cache_type)
+    if (cache_shards := settings.count("--decode-context-parallel-size", "-dcp") or 1) > 1:
+        cache_item = (cache_item or 2) / cache_shards  # Each shard keeps its part of every context.
+    share = settings.number("--gpu-memory-utilization", most=1)
+    if settings.get("--kv-cache-memory-bytes"):
+        share = None  # A cache of a stated size overrides it.
+    plan = Plan(
+        server=NAME,
+        dtype=DTYPES.get(settings.get("--dtype")),
+        quantize=_quantizer(settings.get("--quantization", "-q")),
+        tensor_parallel=settings.count("--tensor-parallel-size", "-tp") or 1,
+        pipeline_parallel=settings.count("--pipeline-parallel-size", "-pp") or 1,
+        workers=settings.count("--data-parallel-size", "-dp") or 1,
+        context=1 if length in ("-1", "auto") else parse_tokens(length),
+        # The default is 0.9, 0.92 or 1 by release, and only the largest is safe to page on.
+        fraction=share or 1.0,
+        kv_item_bytes=cache_item,
+        offloaded_bytes=int((settings.number("--cpu-offload-gb", most=2**20) or 0) * GIB),
+    )
+    model = named or settings.get("--model")
+    return Launch(plan, model, settings.get("--revision") or "main", settings.get("--download-dir"))
+
+
+def _read_kv_cache(values: Mapping[str, Sequence[float]]) -> KvCache | None:
+    usage, preemptions = [value for name in _USAGE_RATIOS for value in values[name]], values[_PREEMPTIONS]
+    return KvCache(max(usage), int(sum(preemptions)) if preemptions else None) if usage else None
+
+
+SERVER = ModelServer(
+    name=NAME,
+    title="vLLM",
+    processes={
+        r"vllm(\.entrypoints\.(cli\.main|(openai\.)?api_server))?": _entry_point,
+        r"ray::RayWorker(Wrapper|Vllm)\b.*": _WORKER,
+        r"\w+::.*": _titled,
+        SPAWNED: _untitled_child,
+    },
+    read_launch=_read_launch,
+    loader=Loader(
+        halves_float32=True,
+        needs_device=True,
+        streams=True,
+        preallocates=True,
+        launcher_may_load=True,
+        replicas_share_experts=True,
+        context="model",
+        fraction=0.9,
+        fraction_excludes_cuda_context=True,
+        quantize_remedies={"fp8": "--quantization fp8", "nf4": "--quantization bitsandbytes"},
+        parallel_remedy="--tensor-parallel-size {}",
+        context_remedy="--max-model-len {}",
+        fraction_remedy="--gpu-memory-utilization {}",
+        workers_remedy=None,
+    ),
+    kv_cache=KvCacheMetrics((*_USAGE_RATIOS, _PREEMPTIONS), _read_kv_cache),
+    log_remedies={
+        "vllm-context": _CACHE_REMEDY,
+        "vllm-cache-size": _CACHE_REMEDY,
+        "vllm-no-blocks": "Raise --gpu-memory-utilization, or lower --max-num-seqs and --max-model-len: the "
+        "weights and the activations leave nothing for the cache.",
+        "vllm-startup": "Something else holds part of this GPU (see `nvidia-smi`). Stop it, or lower "
+        "--gpu-memory-utilization.",
+        "vllm-swap": "Raise --swap-space, or ask for fewer sequences a request.",
+        "vllm-swap-size": "Lower --swap-space: it is taken from the host's RAM once for each GPU.",
+    },
+)

@@ -1,0 +1,128 @@
+import ast
+import importlib
+import json
+import pkgutil
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import headroom
+from headroom.servers import known
+from headroom.servers.registry import DECLARED, SERVERS, read_launch
+from headroom.servers.settings import Settings
+
+PACKAGE = Path(headroom.__file__).parent
+MANUAL = Path(__file__).parents[2] / "docs"
+STILL_NAMING_SERVERS = {
+    "_released/servers.py",
+    "commands/run.py",
+    "logs/signatures.py",
+    "servers/loading.py",
+    "sources/models.py",
+}
+
+
+def code_of(path):
+    """A module's names and strings, without its comments and docstrings."""
+    tree = ast.parse(path.read_text())
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+            node.value.value = ""
+    return ast.unparse(tree)
+
+
+def test_only_its_own_module_names_a_server():
+    modules = {str(path.relative_to(PACKAGE)): code_of(path).lower() for path in PACKAGE.rglob("*.py")}
+    homes = {
+        f"servers/known/{name}.py": importlib.import_module(f"{known.__name__}.{name}").SERVER
+        for _, name, _ in pkgutil.iter_modules(known.__path__)
+    }
+    strays = [
+        (module, server.name)
+        for home, server in homes.items()
+        for module, code in modules.items()
+        if module != home and module not in STILL_NAMING_SERVERS
+        for word in {server.name, server.title.lower()}
+        if word in code and re.search(rf"(?<![a-z]){re.escape(word)}(?![a-z])", code)
+    ]
+    assert strays == []
+
+
+def test_no_two_servers_share_a_name_or_a_signature():
+    for keys in ([s.name for s in DECLARED], [key for s in DECLARED for key in s.log_remedies]):
+        assert len(keys) == len(set(keys))
+
+
+def test_a_server_that_nothing_describes_has_a_bare_launch():
+    launch = read_launch("unheard-of", Settings(["x"], {}, lambda path: ""))
+    assert (launch.plan.server, launch.model) == ("unheard-of", None)
+
+
+PROPERTIES = {
+    "variables": ("default_workers_per_model=$$W$$\nmax_request_size=$$M$$\n", {"W": "4", "M": "999"}),
+    "spaces": ("default_workers_per_model 4\r\nmax_request_size\t999\r\n", {}),
+    "True": (
+        "enable_envvars_config=True\n",
+        {"{}_DEFAULT_WORKERS_PER_MODEL": "4", "{}_MAX_REQUEST_SIZE": "999"},
+    ),
+}
+
+
+@pytest.mark.parametrize(("server", "prefix"), [("torchserve", "TS"), ("mms", "MMS")])
+@pytest.mark.parametrize(("text", "variables"), PROPERTIES.values(), ids=PROPERTIES)
+def test_workers_and_limit_come_from_one_reading_of_config_properties(server, prefix, text, variables):
+    given = ["java"], {name.format(prefix): value for name, value in variables.items()}, lambda path: text
+    limit = SERVERS[server].request_limit.read(*given)
+    assert (read_launch(server, Settings(*given)).plan.workers, limit.size, limit.in_force) == (4, 999, None)
+
+
+ONLY_PROCESSES = """
+from headroom.servers.declaration import ModelServer, Role
+SERVER = ModelServer(name="acme", title="Acme", processes={"acme-serve": Role("acme", "acme-frontend")})
+"""
+WITH_A_NEW_MODULE = """
+import json, sys
+from headroom.servers import known
+known.__path__.insert(0, sys.argv[1])
+
+from headroom.config.model import ModelConfig
+from headroom.config.schema import Config
+from headroom.config.workers import Workers
+from headroom.model import Snapshot, SourceHealth
+from headroom.sources.models import ModelsSource
+from headroom.sources.request_limits import ConfiguredLimits
+from headroom.sources.workers import WorkersSource
+
+config, pid = Config(model=ModelConfig(server="acme")), int(sys.argv[2])
+proc = config.paths.proc
+found = WorkersSource(proc, Workers(discover=False, pids=(pid,))).read(Snapshot(0)).workers
+snapshot = Snapshot(0, workers=tuple(found), sources={"workers": SourceHealth(None, 0)})
+print(json.dumps({
+    "workers": [[worker.server, worker.role] for worker in found],
+    "limits": [fact.size for fact in ConfiguredLimits(config.requests, proc, print).read(snapshot).facts],
+    "copies": [load.launch.plan.workers for load in ModelsSource(proc, config.model).read(snapshot).facts],
+}))
+"""
+
+
+def example_in_the_manual():
+    pages = "\n".join(page.read_text() for page in MANUAL.rglob("*.md"))
+    return re.search(r'```python\n("""Acme.*?)```', pages, re.DOTALL)[1]
+
+
+@pytest.mark.parametrize(
+    ("module", "limits", "copies"),
+    [(lambda: ONLY_PROCESSES, [], [1]), (example_in_the_manual, [5000], [3])],
+    ids=["only its processes", "the manual's example"],
+)
+def test_one_new_module_adds_a_server(tmp_path, module, limits, copies):
+    (tmp_path / "acme.py").write_text(module())
+    (tmp_path / "acme-serve").write_text("print(flush=True); import sys; sys.stdin.read()")
+    command = [sys.executable, tmp_path / "acme-serve", "--replicas", "3", "--max-body", "5000"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
+        server.stdout.readline()
+        seen = subprocess.check_output([sys.executable, "-c", WITH_A_NEW_MODULE, tmp_path, str(server.pid)])
+    assert json.loads(seen) == {"workers": [["acme", "acme-frontend"]], "limits": limits, "copies": copies}
