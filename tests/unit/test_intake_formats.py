@@ -165,7 +165,7 @@ def test_says_what_a_format_lacks(template, complaint):
         ("/users/someone@example.com", "/users/:id"),
         ("/embed;jsessionid=abc", "/embed"),
         ("http://user:secret@host/embed", "/embed"),
-        ("/a\nb", "/a\\nb"),
+        ("/a\nb", "/:id"),
         ("*", "other"),
     ],
 )
