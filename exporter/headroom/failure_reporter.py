@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 class FailureReporter:
-    """The constructor loads the state, for which it waits two seconds at most."""
+    """Logs and stores failure reports. The constructor waits up to two seconds for the stored ones."""
 
     def __init__(self, settings: Failures, state_dir: Path | None) -> None:
         self.view = FailureView()
@@ -29,7 +29,7 @@ class FailureReporter:
         self._analysis = FailureAnalysis(settings.readiness, self._store.load() if self._store else None)
         self._termination_log = settings.termination_log
         self._writer = Background()  # The termination log is on a disk of its own.
-        self._last_words = f"the report to {settings.termination_log}"
+        self._termination_subject = f"the report to {settings.termination_log}"
 
     def update(
         self, snapshot: Snapshot, *, needs: Mapping[PoolId, int], final: bool, wall_offset: float
@@ -38,7 +38,7 @@ class FailureReporter:
         if self._store:
             self._store.save(self.view.reports, self._analysis.last_minute(snapshot.time), stopped=final)
         if any(not failure.previous_run for failure in self.view.news):
-            self._leave_last_words(wall_offset)
+            self._write_termination_log(wall_offset)
         for failure in self.view.news:
             level = logging.WARNING if failure.certainty == "possible" else logging.ERROR
             for line in report_lines(failure.on_wall_clock(wall_offset)):
@@ -48,12 +48,12 @@ class FailureReporter:
         return findings
 
     def close(self) -> None:
-        self._writer.wait(self._last_words)
+        self._writer.wait(self._termination_subject)
         if self._store:
             self._store.close()
 
     def _note_unexplained_exit(self, snapshot: Snapshot) -> None:
-        """Ruling memory out saves as much time as finding it."""
+        """Log that the command failed with nothing run out, so that nobody hunts for an OOM."""
         if any(not f.previous_run and snapshot.time - f.last_time < MINUTE for f in self.view.reports):
             return
         for command in snapshot.facts_of(Command):
@@ -61,13 +61,13 @@ class FailureReporter:
                 how = describe_exit(command.returncode)
                 log.info("the command %s, with no sign that anything watched had run out", how)
 
-    def _leave_last_words(self, wall_offset: float) -> None:
-        """Written at once, not at exit, which a kill would skip."""
+    def _write_termination_log(self, wall_offset: float) -> None:
+        """Write the worst report now, since a kill would skip any write at exit."""
         if path := self._termination_log:
             own = [failure for failure in self.view.reports if not failure.previous_run]
-            gravest = min(own, key=lambda f: (f.cause == "payload_too_large", f.certainty == "possible"))
-            message = termination_message(gravest.on_wall_clock(wall_offset))
-            self._writer.submit(self._last_words, lambda: _overwrite(path, message))
+            worst = min(own, key=lambda f: (f.cause == "payload_too_large", f.certainty == "possible"))
+            message = termination_message(worst.on_wall_clock(wall_offset))
+            self._writer.submit(self._termination_subject, lambda: _overwrite(path, message))
 
 
 def _overwrite(path: Path, data: bytes) -> None:

@@ -99,7 +99,11 @@ def unwrapped(lines: Sequence[bytes], index: int) -> range:
 
 
 def excerpt(text: str, around: int = 0) -> str:
-    """A line fit to show: secrets masked, controls escaped, and cut to the part near offset `around`."""
+    """The part of a line near offset `around`, as `headroom explain` prints it.
+
+    Common forms of secret are masked, since people paste that output into tickets. Others remain, so
+    anything that is stored or sent uses `quote.quote` instead.
+    """
     # Masking comes before cutting, which could part a secret from its name.
     masked = _SECRET.sub(lambda m: (m["name"] or m["scheme"] or m["query"] or "") + "***", text)
     around -= max(0, len(text) - len(masked))

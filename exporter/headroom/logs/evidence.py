@@ -15,13 +15,14 @@ Certainty = Literal["certain", "likely", "possible"]
 class Evidence:
     cause: Cause
     fields: Mapping[str, int]  # Those stated of `figures.FIELDS`.
-    line: str  # Bounded and printable, with secrets masked.
+    line: str  # For the user's own terminal alone: it may hold secrets. Bounded and printable.
     certainty: Certainty = "certain"
     fragmentation: bool | None = None  # None: the message does not allow telling.
     signature: str = ""  # The name of the row of `signatures.SIGNATURES` that matched.
     program: str = ""
     recovered: bool = False  # The program said that it retries or carries on.
     line_number: int = 0
+    quote: str = ""  # The signature's own words and the figures in the line. Safe to store and to send.
 
     @property
     def is_failure(self) -> bool:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from headroom.errors import InputError
 from headroom.logs.diagnosis import Diagnosis, Finding
 from headroom.logs.scan import BLOCK_BYTES, Scanner
+from headroom.text import decode_chunks
 
 STANDARD_INPUT = 0
 _GZIP = b"\x1f\x8b"
@@ -29,9 +30,9 @@ class Explanation:
 def explain_file(file: str) -> Explanation:
     scanner, diagnosis = Scanner(patient=True), Diagnosis()
     try:
-        for block in _blocks(file):
-            # Without its NULs, the UTF-16 that PowerShell's `>` writes is the ASCII that we look for.
-            for evidence in scanner.feed(block.replace(b"\0", b"")):
+        for text in decode_chunks(_blocks(file)):
+            # copytruncate leaves a run of NULs where the rotated lines were.
+            for evidence in scanner.feed(text.replace("\0", "").encode()):
                 diagnosis.add(evidence)
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"cannot read {file}: {getattr(error, 'strerror', None) or error}") from None

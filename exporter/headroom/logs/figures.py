@@ -1,7 +1,7 @@
 """Reads the sizes in a message, and what they say about fragmentation."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from headroom.logs.signature import Signature, compiled
 
@@ -25,14 +25,25 @@ _SIZE = re.compile(r"([\d,.]+(?:e\+?\d+)?)\s?([kmgtpe]?)(i?)", re.IGNORECASE)
 def read_figures(signature: Signature, match: re.Match[str], texts: Sequence[str]) -> dict[str, int]:
     """The figures in the match itself, then in the first of `texts` to state each."""
     found = _stated(match, signature.decimal)
-    for figure in signature.figures:
-        pattern = compiled(figure)
-        if not found.keys() >= pattern.groupindex.keys():
-            stated = next(filter(None, map(pattern.search, texts)), None)
-            found = {**_stated(stated, signature.decimal), **found} if stated else found
+    for _, stated in figure_matches(signature, match, texts):
+        found = {**_stated(stated, signature.decimal), **found}
     if "reserved_bytes" in found and "used_bytes" in found:
         found.setdefault("cached_bytes", max(0, found["reserved_bytes"] - found["used_bytes"]))
     return {name: found[name] for name in FIELDS if name in found and found[name] <= MAX_FIGURE}
+
+
+def figure_matches(
+    signature: Signature, match: re.Match[str], texts: Sequence[str]
+) -> Iterator[tuple[str, re.Match[str]]]:
+    """Each of the signature's figure patterns that adds a figure, with its first match in `texts`."""
+    known = {name for name, text in match.groupdict().items() if text}
+    for figure in signature.figures:
+        pattern = compiled(figure)
+        if not known.issuperset(pattern.groupindex) and (
+            stated := next(filter(None, map(pattern.search, texts)), None)
+        ):
+            known.update(name for name, text in stated.groupdict().items() if text)
+            yield figure, stated
 
 
 def _stated(match: re.Match[str], decimal: bool) -> dict[str, int]:

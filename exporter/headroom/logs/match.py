@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from headroom.logs import clean
 from headroom.logs.cues import cued
 from headroom.logs.evidence import Evidence
-from headroom.logs.figures import is_fragmentation, read_figures
+from headroom.logs.figures import figure_matches, is_fragmentation, read_figures
 from headroom.logs.mentions import is_mention, is_recovery
+from headroom.logs.quote import quote
 from headroom.logs.signature import Signature, compiled
 
 MAX_MATCHES_A_LINE = 4
@@ -39,7 +41,8 @@ def examine(lines: Sequence[bytes], index: int, line_number: int) -> Evidence | 
         texts = [message[match.start() - start :], *(_message(report)[1] for report in reports)]
         if signature.more_lines:
             texts.append(_with_following(signature, match, lines[index + 1 :]))
-        fields = read_figures(signature, match, list(dict.fromkeys(texts)))
+        texts = list(dict.fromkeys(texts))
+        fields = read_figures(signature, match, texts)
         return Evidence(
             cause=signature.cause,
             fields=fields,
@@ -51,6 +54,7 @@ def examine(lines: Sequence[bytes], index: int, line_number: int) -> Evidence | 
             recovered=signature.recovered
             or (signature.cause in _RECOVERABLE and any(is_recovery(_message(each)[1]) for each in reports)),
             line_number=line_number,
+            quote=_quote(signature, match, texts, lines[index + 1 :]),
         )
     return None
 
@@ -87,6 +91,22 @@ def _reports(signature: Signature, views: Sequence[_View]) -> list[re.Match[str]
             return []
         reports += [report] if report else []
     return reports
+
+
+def _quote(
+    signature: Signature, match: re.Match[str], texts: Sequence[str], following: Sequence[bytes]
+) -> str:
+    """Quote what each of the signature's patterns matched in the message."""
+    start, message = _message(match)
+    offset = match.start() - start
+    found = [match, *islice(match.re.finditer(message, match.end() - start), MAX_MATCHES_A_LINE)]
+    matches = [(signature.pattern, each) for each in found] + list(figure_matches(signature, match, texts))
+    for pattern in filter(None, (signature.given, signature.details)):
+        if words := compiled(pattern).search(message):
+            matches.append((pattern, words))
+    if signature.more_lines:
+        message += _with_following(signature, match, following)[len(message) - offset :]
+    return quote(message, matches, offset)
 
 
 def _with_following(signature: Signature, match: re.Match[str], following: Sequence[bytes]) -> str:

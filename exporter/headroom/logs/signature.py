@@ -21,7 +21,8 @@ class Signature:
     - `~` is a gap of up to 120 characters within the line;
     - `<device>` and `<pid>` capture an integer, and `<requested>`, `<free>` and so on a size.
 
-    Every repetition is bounded, so the time to match grows only with the length of the line.
+    Every repetition is bounded, so the time to match grows only with the length of the line. A report
+    quotes only what literals and placeholders matched, never what a wildcard did.
     """
 
     name: str
@@ -36,6 +37,7 @@ class Signature:
     more_lines: int = 0  # How many of the lines that follow may hold its figures.
     recovered: bool = False  # The program prints it and carries on.
     decimal: bool = False  # The program means 10^6 by MB. Most mean 2^20.
+    details: str = ""  # Further words worth quoting, if they are in the same message.
 
 
 @functools.cache

@@ -184,7 +184,8 @@ SIGNATURES = (
         r"was low on resource: \[?(?:inodes|pids)"),
     Row("kubelet-node", "The kubelet", "evicted", "low on resource, node had condition",
         r"node was low on (?:resource|compute)|node had condition: \[?(?:Disk|Memory|PID)Pressure",
-        KUBELET[:3], more_lines=2, decimal=True),
+        KUBELET[:3], more_lines=2, decimal=True,
+        details=r"resource: \[?(?:memory|ephemeral-storage|nodefs|imagefs)"),
     Row("kubelet-limit", "The kubelet", "evicted", "usage exceeds, exceeds the limit, exceeded its local",
         r"ephemeral local storage usage exceeds|Usage of EmptyDir volume~exceeds the limit"
         r"|exceeded its local ephemeral storage limit", KUBELET[3:], decimal=True),
@@ -206,7 +207,9 @@ SIGNATURES = (
          r"space for <requested>"), more_lines=1),
     Row("jvm", "The JVM", "host_oom", "out of memory error, direct memory error",
         r"java\.lang\.OutOfMemoryError|OutOfDirectMemoryError|OutOfMemoryError: (?:Java|Direct|GC|Metaspace)",
-        (r"(?:allocate|reserve) <requested>", r"(?:max|limit): <limit>", r"(?:used|allocated): <used>")),
+        (r"(?:allocate|reserve) <requested>", r"(?:max|limit): <limit>", r"(?:used|allocated): <used>"),
+        details=r"Java heap space|Metaspace|Direct buffer memory|GC overhead limit exceeded"
+        r"|Compressed class space|unable to create (?:new )?native thread"),
     Row("torchserve-507", "TorchServe", "host_oom", "system out of memory", r"System out of memory"),
     Row("ollama-system", "Ollama", "host_oom", "more system memory, large for system",
         r"requires more system memory|model request too large for system",
@@ -254,7 +257,8 @@ SIGNATURES = (
         r"|NV_ERR_NO_MEMORY"
         r"|Failed to CUDA [cm]alloc(?: async)? <requested>|(?:cuda|hip)_?Error_?Out_?Of_?Memory"
         r"|\b(?:torch|cuda|cupy)\.[\w.]{0,20}OutOfMemoryError",
-        (*ANY, r"allocated so far: <used>", r"limit set to: <limit>"), unless=HOST),
+        (*ANY, r"allocated so far: <used>", r"limit set to: <limit>"), unless=HOST,
+        details=r"(?:cu|hip|roc)(?:blas|dnn|fft|rand|solver|sparse)_status"),
     Row("gpu-memory", "", "gpu_oom",
         f"{NO_MEMORY_CUES}, {NO_ALLOCATION_CUES}, be allocated",
         rf"{NO_MEMORY}|{NO_ALLOCATION}|Malloc(?:Async|Managed)? failed|could not be allocated",
@@ -342,13 +346,15 @@ SIGNATURES = (
         (r"equal to <limit>", r"size <requested>(?<=bytes)", *BODY), "likely",
         unless=r"\btokens\b|context (?:length|window)|header|truncat|batch size", decimal=True),
     Row("http-413", "", "payload_too_large", "413",
-        r"""(?:HTTP/[\d.]{1,3}"?|\bHTTP(?: error)?|status(?:[\s_]?code)?|response(?:[\s_]?code)?|\bcode"""
+        r"""(?:HTTP/(?:1\.1|1\.0|2\.0|[\d.]{1,3})"?|\bHTTP(?: error)?|status(?:[\s_]?code)?"""
+        r"|response(?:[\s_]?code)?|\bcode"
         r"""|error|\berror occurred|returned(?: error)?|responded with)["']?[\s:=(\[]{1,4}["']?413"""
         r"(?!\d| (?:bytes|rows|items|results|records|tokens|(?:ms|is|are|of)\b))"
         r"|\b413 Client Error|\| 413 \|"
         r"|\b(?:POST|PUT|PATCH):? /\S{0,200}(?: [\d.]{7,15})?\s413\b(?! (?:ms|bytes))|\b413 (?:POST|PUT) /"
         r"|\d/-?\d{1,9}/-?\d{1,9}/\+?\d{1,9}\s413\s",
-        unless=r"exit code|(?:zip|area|error_)[\s_]?code\W{1,4}413"),
+        unless=r"exit code|(?:zip|area|error_)[\s_]?code\W{1,4}413",
+        details=r"\b(?:POST|PUT|PATCH)\b"),
 
     # No proof: signs that something was killed, or failed and did not say why.
     Row("bus-error", "", "shm", "bus error, sigbus", r"\bBus error\b|\bSIGBUS\b", PID, "possible",

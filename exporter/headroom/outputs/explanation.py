@@ -62,6 +62,7 @@ def _finding_as_json(finding: Finding) -> dict[str, object]:
         "evidence": {
             "line_number": evidence.line_number,
             "line": evidence.line,
+            "quote": evidence.quote,
             "signature": evidence.signature,
             "program": evidence.program or None,
             "recovered": evidence.recovered,

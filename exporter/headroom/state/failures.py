@@ -11,13 +11,14 @@ from typing import TypeVar
 import msgspec
 
 from headroom.analysis.failures.aftermath import LastMinute, PreviousRun
-from headroom.analysis.failures.report import Failure, Usage
+from headroom.analysis.failures.report import LOG_EVIDENCE_PREFIX, Failure, Usage, logged_evidence
 from headroom.analysis.failures.trail import least_available
 from headroom.state.background import writer_for
 from headroom.state.slots import MAX_DATA_BYTES, SlotFile
 from headroom.text import printable
 
 MAX_POOLS_RECORDED = 8
+PADDING_OVERHEAD_BYTES = 32  # For its key and length.
 MAX_TIME = 2**37  # In the year 6325.
 MAX_USED = 2**53  # Above this, floats miss whole bytes.
 
@@ -30,6 +31,31 @@ class _Record:
     boot_id: str
     last_minute: LastMinute
     stopped: bool
+
+
+@dataclass(frozen=True, slots=True)
+class _Marks:
+    """Stored among each report's own fields. Readers of format 1 ignore a field that they do not know."""
+
+    is_reduced: bool = False  # Its evidence holds quotes. Without this mark, it holds whole log lines.
+
+
+def _encode_reports(reports: tuple[Failure, ...], padding_bytes: int = 0) -> bytes:
+    records = [msgspec.to_builtins(report) | msgspec.to_builtins(_Marks(True)) for report in reports]
+    if padding_bytes > 0 and records:
+        records[-1]["padding"] = bytes(padding_bytes)
+    return msgspec.msgpack.encode(records)
+
+
+def _reduce_evidence(evidence: str) -> str:
+    """Replace a whole log line by its quote."""
+    if not evidence.startswith(LOG_EVIDENCE_PREFIX):
+        return evidence
+    from headroom.logs.scan import Scanner  # The signatures take memory.
+
+    log_name, _, line = evidence.removeprefix(LOG_EVIDENCE_PREFIX).partition(": ")
+    found = Scanner().feed(f"{line}\n".encode())
+    return logged_evidence(log_name, found[0].quote if found else "")
 
 
 def _is_sound(time: float, *usages: Usage | None) -> bool:
@@ -66,6 +92,7 @@ class FailureStore:
         self._reports: tuple[Failure, ...] | None = None  # The latest to be saved, newest first.
         self._saved_reports: tuple[Failure, ...] | None = None
         self._is_reserved = False
+        self._holds_whole_lines = False
         self._writer = writer_for(state_dir)
         self._subject = f"failure reports to {state_dir}"
 
@@ -89,6 +116,8 @@ class FailureStore:
     def _save(self, last: LastMinute | None, stopped: bool = False) -> None:
         if self._previous is None:
             self._open()
+        if self._holds_whole_lines and self._previous:
+            self._erase_whole_lines(self._previous.failures)
         if (reports := self._reports) and reports is not self._saved_reports:
             self._write_reports(reports[::-1])
             self._saved_reports = reports
@@ -106,15 +135,34 @@ class FailureStore:
         for name in ("failures", "last-minute"):
             if name not in self._files:
                 self._files[name] = SlotFile(self._folder / f"{name}.bin")
-        failures = self._read("failures", tuple[Failure, ...], _are_sound_reports) or ()
+        failures = self._read_reports()
         if record := self._read("last-minute", _Record, _is_sound_record):
             last, same_boot = record.last_minute, record.boot_id == self._boot_id != ""
             self._previous = PreviousRun(failures, None if record.stopped else last, same_boot, last.time)
         else:
             self._previous = PreviousRun(failures)
 
+    def _read_reports(self) -> tuple[Failure, ...]:
+        failures = self._read("failures", tuple[Failure, ...], _are_sound_reports)
+        if not failures:
+            return ()
+        marks = self._read("failures", tuple[_Marks, ...], bool)
+        if marks and all(mark.is_reduced for mark in marks):
+            return failures
+        self._holds_whole_lines = True
+        return tuple(replace(f, evidence=tuple(map(_reduce_evidence, f.evidence))) for f in failures)
+
+    def _erase_whole_lines(self, reports: tuple[Failure, ...]) -> None:
+        """Overwrite both slots to their ends, with the reports readable at every step."""
+        room = MAX_DATA_BYTES - len(_encode_reports(reports)) - PADDING_OVERHEAD_BYTES
+        if room >= 0:
+            data = _encode_reports(reports, room)
+            for _ in range(2):
+                self._files["failures"].write(data, sync=True)
+        self._holds_whole_lines = False
+
     def _write_reports(self, reports: tuple[Failure, ...]) -> None:
-        while len(data := msgspec.msgpack.encode(reports)) > MAX_DATA_BYTES:
+        while len(data := _encode_reports(reports)) > MAX_DATA_BYTES:
             reports = reports[1:]
         self._files["failures"].write(data, sync=True)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from headroom.analysis.failures.facts import LoggedErrors
-from headroom.analysis.failures.report import CAUSE_NAMES, Failure, Usage
+from headroom.analysis.failures.report import CAUSE_NAMES, Failure, Usage, logged_evidence
 from headroom.analysis.failures.trail import Trail, least_available, tightest, was_tight
 from headroom.analysis.failures.volumes import SHARED_MEMORY
 from headroom.logs.diagnosis import root_cause
@@ -30,7 +30,7 @@ class LineWatch:
         usage = self._pool_for(evidence.cause)
         named = (w.name for w in snapshot.workers if evidence.fields.get("pid") in w.pids)
         worker = next(named, None)
-        summary, proof = CAUSE_NAMES[evidence.cause], [f"In {log}: {evidence.line}"]
+        summary, proof = CAUSE_NAMES[evidence.cause], [logged_evidence(log, evidence.quote)]
         if usage:
             summary += f" on {printable(str(usage.id))} ({format_amount(usage.limit, usage.unit)})"
             proof.append(f"That pool had {format_amount(least_available(usage), usage.unit)} left.")

@@ -19,6 +19,12 @@ CAUSE_NAMES: dict[Cause, str] = {
     "payload_too_large": "A message was over a size limit",
     "evicted": "The pod was evicted",
 }
+LOG_EVIDENCE_PREFIX = "In "
+
+
+def logged_evidence(log: str, quote: str) -> str:
+    """The line of a report that cites a log. `quote` is an `Evidence.quote`, never the log's own line."""
+    return f"{LOG_EVIDENCE_PREFIX}{log}: {quote or 'an error'}"
 
 
 @dataclass(frozen=True, slots=True)
