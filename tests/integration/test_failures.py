@@ -143,8 +143,10 @@ def test_kills_at_random_moments_spoil_nothing_that_was_saved(serve, tmp_path):
         assert not re.search("starting without|cannot save|Traceback", daemon.log)
         reports = [failure for failure in daemon.status()["failures"] if failure["cause"] == "gpu_oom"]
         assert len(reports) == life
-        append(log, f"{CUDA.strip()} in life {life}\n")
-        daemon.wait_for(lambda life=life: b"in life %d" % life in (state / "failures.bin").read_bytes())
+        append(log, f"CUDA out of memory. Tried to allocate {life + 1} MiB\n")
+        daemon.wait_for(
+            lambda life=life: b"allocate %d MiB" % (life + 1) in (state / "failures.bin").read_bytes()
+        )
         append(log, "OSError: [Errno 28] No space left on device\n")
         if life % 2:
             daemon.process.terminate()  # The kill may then land in the saves that an exit makes.

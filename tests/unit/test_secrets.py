@@ -75,12 +75,16 @@ def test_marking_the_literals_changes_no_match(signature):
     [
         (
             TORCH_2,
+            "torch.OutOfMemoryError: "
             "CUDA out of memory. Tried to allocate 96.00 MiB. GPU 1 ... total capacity of 22.50 GiB ... "
             "which 40.25 MiB is free ... 21.75 GiB is allocated by PyTorch ... "
             "128.00 MiB is reserved by PyTorch",
         ),
-        ("OSError: [Errno 28] No space left on device: '/data/ann/x'", "[Errno 28] No space left on device"),
-        ("OSError: No space left on device: '/dev/shm/psm_01ab'", "No space left ... /dev/shm"),
+        (
+            "OSError: [Errno 28] No space left on device: '/data/ann/x'",
+            "OSError: [Errno 28] No space left on device",
+        ),
+        ("OSError: No space left on device: '/dev/shm/psm_01ab'", "OSError: No space left ... /dev/shm"),
         ("java.lang.OutOfMemoryError: Metaspace", "java.lang.OutOfMemoryError: Metaspace"),
         ("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling x", "CUBLAS_STATUS_ALLOC_FAILED"),
         ('10.0.0.9 - ann "POST /k/hunter2 HTTP/1.1" 413 183', 'POST ... HTTP/1.1" 413'),

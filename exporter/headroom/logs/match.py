@@ -10,6 +10,7 @@ from headroom.logs.cues import cued
 from headroom.logs.evidence import Evidence
 from headroom.logs.figures import figure_matches, is_fragmentation, read_figures
 from headroom.logs.mentions import is_mention, is_recovery
+from headroom.logs.phrases import EXCEPTION_NAME
 from headroom.logs.quote import quote
 from headroom.logs.signature import Signature, compiled
 
@@ -104,6 +105,8 @@ def _quote(
     for pattern in filter(None, (signature.given, signature.details)):
         if words := compiled(pattern).search(message):
             matches.append((pattern, words))
+    if exception := compiled(EXCEPTION_NAME).search(message, 0, offset):
+        matches.append((EXCEPTION_NAME, exception))
     if signature.more_lines:
         message += _with_following(signature, match, following)[len(message) - offset :]
     return quote(message, matches, offset)

@@ -11,6 +11,8 @@ SHM = r"/dev/shm|\bshm|_shm|shared[\s_]?mem|</torch_|/psm_|SemLock|sem_open|inte
 NOT_SHORT_OF_RAM = (r"static TLS|ibv_|MEMLOCK|failed to mlock|of pinned memory|\(Allocation Failure\)"
                     r"|nodes are available|FailedScheduling")
 ERROR = r"error|fatal|fail|exception|panic|abort|crit|\berr\b|\bE\d{4}\b|\bran\b|died|crash|terminat|kill"
+# Quoted with any signature's match that it directly precedes.
+EXCEPTION_NAME = r"\b(?:Runtime|OS|IO|Value|(?:torch\.(?:cuda\.)?)?OutOfMemory)Error: \Z"
 NO_MEMORY = (r"out[\s_-]?of[\s_-]?(?:(?:(?:device|host|gpu|cpu|video|system)[\s_]?)?memory|V?RAM\b)"
              r"|(?:not enough|insufficient|no available|(?:not|n't) have enough)"
              r"(?: (?:free|available|device|host|gpu|cuda|system|video|physical)){0,2} (?:memory|V?RAM\b)"
