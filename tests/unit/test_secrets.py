@@ -95,6 +95,12 @@ def test_a_quote_still_says_what_happened(line, expected):
     assert [evidence.quote for evidence in scan(line)] == [expected]
 
 
+def test_a_repeated_line_is_quoted_once():
+    line = "RuntimeError: CUDA error: out of memory"
+
+    assert [evidence.quote for evidence in scan(f"{line}\n" * 3)] == [line] * 3
+
+
 def test_whole_lines_in_stored_reports_are_reduced_and_erased(tmp_path):
     line = "In /var/log/a.log: session=hunter2 CUDA out of memory. Tried to allocate 2.00 GiB. prompt=hunter2"
     evidence = (line, "That pool had 1 MiB left.", "In the command's output: ...hunter2" + " x" * 250)

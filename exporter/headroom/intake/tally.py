@@ -23,7 +23,7 @@ MAX_REMEMBERED = 2048  # Paths whose endpoint is cached, and endpoints that comp
 
 _BODILESS_METHODS = frozenset(("GET", "HEAD", "OPTIONS", "DELETE"))
 # What scanners get: redirects, refusals and unknown paths. None of it earns a label.
-_STRANGER_STATUSES = frozenset((0, *range(300, 400), 401, 403, 404, 405, 444, 501))
+_UNLABELLED_STATUSES = frozenset((0, *range(300, 400), 401, 403, 404, 405, 444, 501))
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +57,7 @@ class _Endpoint:
         self.source = ""
         self.bucket_counts = [0] * (len(BUCKETS) + 1)
         self.total_bytes = self.rejections = 0
-        self.served = served  # Its claim to a label.
+        self.served = served  # Successful requests, which decide who keeps a label.
         self.largest_accepted = -1
         self.smallest_rejected: int | None = None
         self.rejected_at = 0.0
@@ -138,7 +138,7 @@ class Tally:
         self._endpoints: dict[str, _Endpoint] = {}
         self._other = _Endpoint()
         self._names: dict[str, str] = {}
-        self._contenders: dict[str, int] = {}
+        self._candidates: dict[str, int] = {}
         self._least_served = 0  # Never above the truth, which is looked up only when this is passed.
 
     def add(self, records: Iterable[Record], source: str, now: float) -> None:
@@ -172,31 +172,31 @@ class Tally:
         return name
 
     def _admit(self, name: str, status: int) -> _Endpoint:
-        if name == OTHER or status in _STRANGER_STATUSES:
+        if name == OTHER or status in _UNLABELLED_STATUSES:
             return self._other
         if len(self._endpoints) < self._max_endpoints:
             return self._endpoints.setdefault(name, _Endpoint())
         if not 200 <= status < 300:
             return self._other
-        if len(self._contenders) >= MAX_REMEMBERED:
-            self._contenders = {key: count // 2 for key, count in self._contenders.items() if count > 1}
-            if len(self._contenders) >= MAX_REMEMBERED // 2:
-                self._contenders.clear()
-        served = self._contenders[name] = self._contenders.get(name, 0) + 1
-        if not self._displace_weakest(served):
+        if len(self._candidates) >= MAX_REMEMBERED:
+            self._candidates = {key: count // 2 for key, count in self._candidates.items() if count > 1}
+            if len(self._candidates) >= MAX_REMEMBERED // 2:
+                self._candidates.clear()
+        served = self._candidates[name] = self._candidates.get(name, 0) + 1
+        if not self._evict_least_used(served):
             return self._other
-        del self._contenders[name]
+        del self._candidates[name]
         return self._endpoints.setdefault(name, _Endpoint(served - 1))
 
-    def _displace_weakest(self, served: int) -> bool:
+    def _evict_least_used(self, served: int) -> bool:
         # Twice as many, so that two endpoints of equal use do not keep taking the label from each other.
         if served <= 2 * self._least_served:
             return False
-        weakest = min(self._endpoints, key=lambda name: self._endpoints[name].served)
-        self._least_served = self._endpoints[weakest].served
+        least_used = min(self._endpoints, key=lambda name: self._endpoints[name].served)
+        self._least_served = self._endpoints[least_used].served
         if served <= 2 * self._least_served:
             return False
-        displaced = self._endpoints.pop(weakest)
+        displaced = self._endpoints.pop(least_used)
         self._other.absorb(displaced)
         self._other.source = self._other.source or displaced.source
         return True

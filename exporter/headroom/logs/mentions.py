@@ -4,8 +4,8 @@ import re
 
 from headroom.logs.signature import compiled
 
-CLAUSE = 120
-QUOTATION = 6000
+CLAUSE_CHARACTERS = 120
+PROMPT_CHARACTERS = 6000
 
 _LEADS = (
     # Advice and forecasts.
@@ -46,9 +46,9 @@ _ADVICE = r"\b(?:try|consider|please|recommend|suggest|by|not|giving up|after|wi
 def is_mention(match: re.Match[str]) -> bool:
     text, start = match.string, match.start()
     return bool(
-        compiled(_LEADS).search(text, max(0, start - CLAUSE), start)
+        compiled(_LEADS).search(text, max(0, start - CLAUSE_CHARACTERS), start)
         or compiled(_TRAILS).match(text, match.end())
-        or _is_in_prompt(text[max(0, start - QUOTATION) : start])
+        or _is_in_prompt(text[max(0, start - PROMPT_CHARACTERS) : start])
     )
 
 
@@ -62,4 +62,4 @@ def _is_in_prompt(before: str) -> bool:
 def is_recovery(message: str) -> bool:
     """Whether the program says that it works around the shortage, rather than advising the user to."""
     found = compiled(_RECOVERY).search(message)
-    return found is not None and not compiled(_ADVICE).search(message[: found.start()][-CLAUSE:])
+    return found is not None and not compiled(_ADVICE).search(message[: found.start()][-CLAUSE_CHARACTERS:])

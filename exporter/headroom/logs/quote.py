@@ -31,12 +31,12 @@ _QUOTABLE = "quotable"
 def quote(text: str, matches: Iterable[tuple[str, re.Match[str]]], start: int = 0) -> str:
     """The quotable parts of `text`, in order, with an ellipsis for each part left out between them.
 
-    `matches` pairs a pattern with its match, made in any copy of the text. Where the matched words occur
-    more than once, those from offset `start` on are preferred.
+    `matches` pairs a pattern with its match, made in `text` or in another reading of it. Where that leaves
+    the place in doubt, the first from offset `start` on is taken.
     """
     spans = []
     for pattern, match in matches:
-        offset = text.find(match[0], start)
+        offset = match.start() if text.startswith(match.string) else text.find(match[0], start)
         if offset >= 0 or (offset := text.find(match[0])) >= 0:
             spans += [(offset + first, offset + last) for first, last in _quotable_spans(pattern, match)]
     phrases, end = [""], 0

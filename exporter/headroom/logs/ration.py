@@ -18,8 +18,10 @@ _RESERVES: dict[Novelty, float] = {"repeat": 1.1, "new shape": 0.5, "new phrase"
 
 
 class Ration:
+    """The CPU time left for matching patterns. It grows with each byte read."""
+
     def __init__(self, *, live: bool) -> None:
-        """A `live` stream also earns as time passes, or one that prints little but errors would go broke."""
+        """A `live` stream also gains CPU time as the clock runs, since it may print little but errors."""
         self._seconds = MAX_SECONDS
         self._share = LIVE_SHARE if live else 0
         self._earned_at = time.monotonic()

@@ -9,11 +9,13 @@ from headroom.model import Cause, PoolId
 MAX_REPORTS = 8
 MAX_EVIDENCE = 6
 SAME_EVENT_SECONDS = 0.9  # One traceback has many lines. Just under the usual interval, which jitters.
-SAME_STORY_SECONDS = 60.0  # Repeats this close together share one report.
-ECHO_SECONDS = 10.0  # A kill or a full volume is also told of in the log.
+SAME_REPORT_SECONDS = 60.0  # Repeats this close together share one report.
+LOG_DELAY_SECONDS = 10.0  # A kill or a full volume also shows in the log, within this time.
 
 
 class Ledger:
+    """The latest failure reports, and how often each cause has occurred."""
+
     def __init__(self) -> None:
         self.reports: list[Failure] = []  # Oldest first.
         self.totals: dict[Cause, int] = dict.fromkeys(get_args(Cause), 0)
@@ -69,5 +71,5 @@ def _belong_together(old: Failure, new: Failure) -> bool:
     # A full /dev/shm also gives ENOSPC.
     related = old.cause == new.cause or {old.cause, new.cause} == {"shm", "enospc"}
     if old.basis == new.basis:
-        return old.cause == new.cause and apart <= SAME_STORY_SECONDS
-    return related and apart <= ECHO_SECONDS
+        return old.cause == new.cause and apart <= SAME_REPORT_SECONDS
+    return related and apart <= LOG_DELAY_SECONDS

@@ -15,6 +15,8 @@ from headroom.units import format_amount, format_size
 
 
 class LineWatch:
+    """Reports a failure for each log and cause that has new error lines."""
+
     def __init__(self, trail: Trail) -> None:
         self._trail = trail
         self._seen: dict[tuple[str, str], int] = {}
