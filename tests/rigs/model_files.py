@@ -9,6 +9,7 @@ import sys
 import types
 import zipfile
 from collections import OrderedDict
+from itertools import islice
 from unittest import mock
 
 ITEM_BYTES = {"F32": 4, "F16": 2, "BF16": 2, "I32": 4, "I64": 8, "U8": 1}
@@ -91,6 +92,77 @@ def write_decoder(folder, config, shards=3, arrived=None):
     for name in list(parts)[:arrived]:
         write_safetensors(folder / name, parts[name])
     return size_of(dict(tensors))
+
+
+EXPERT_PARTS = {
+    "fp8": ("weight", "weight_scale_inv"),
+    "nvfp4": ("weight", "weight_scale", "weight_scale_2", "input_scale"),
+}
+# Arguments of `write_experts`: 90,626 and 276,482 tensors.
+DEEPSEEK_V3 = {"layers": 59, "experts": 256, "shards": 163}
+KIMI_K2_NVFP4 = {"layers": 60, "experts": 384, "shards": 119, "quantization": "nvfp4"}
+
+
+def expert_tensors(layers, experts, quantization="fp8"):
+    """Yield the name, and the dtype and shape, of each tensor of a quantized mixture of experts."""
+    for name in ("model.embed_tokens", "lm_head"):
+        yield f"{name}.weight", ("BF16", (129280, 7168))
+    for layer in range(layers):
+        for expert in range(experts):
+            for matrix in ("gate_proj", "up_proj", "down_proj"):
+                for part in EXPERT_PARTS[quantization]:
+                    stored = ("U8", (2048, 7168)) if part == "weight" else ("F32", (16, 56))
+                    yield f"model.layers.{layer}.mlp.experts.{expert}.{matrix}.{part}", stored
+
+
+def write_experts(folder, layers, experts, shards, quantization="fp8", arrived=None):
+    """Write a mixture of experts a shard at a time; one shard has no index. Returns the weights' size."""
+    folder.mkdir(parents=True, exist_ok=True)
+    config = decoder_config(layers, 7168, 2048, 128, 128, 129280, kv_lora_rank=512, qk_rope_head_dim=64)
+    config |= {"n_routed_experts": experts, "quantization_config": {"quant_method": quantization}}
+    (folder / "config.json").write_text(json.dumps(config))
+    tensors = expert_tensors(layers, experts, quantization)
+    if shards == 1:
+        write_safetensors(folder / "model.safetensors", whole := dict(tensors))
+        return size_of(whole)
+    count, total = 2 + 3 * layers * experts * len(EXPERT_PARTS[quantization]), 0
+    with (folder / "model.safetensors.index.json").open("w") as index:
+        index.write('{\n  "weight_map": {')
+        for number in range(shards):
+            name = f"model-{number + 1:05}-of-{shards:05}.safetensors"
+            shard = dict(islice(tensors, len(range(number, count, shards))))
+            index.write("," * bool(number) + ",".join(f'\n    "{tensor}": "{name}"' for tensor in shard))
+            total += size_of(shard)
+            if arrived is None or number < arrived:
+                write_safetensors(folder / name, shard)
+        index.write(f'\n  }},\n  "metadata": {{"total_size": {total}}}\n}}')
+    return total
+
+
+def write_gguf_with_vocabulary(path, tokens):
+    """A GGUF file whose header is mostly tokens and twice as many merges. Returns the weights' size."""
+    metadata = {
+        "general.architecture": "llama",
+        "llama.block_count": 2,
+        "llama.embedding_length": 4096,
+        "llama.attention.head_count": 32,
+        "tokenizer.ggml.tokens": [f"token{n}" for n in range(tokens)],
+        "tokenizer.ggml.merges": [f"token {n}" for n in range(2 * tokens)],
+    }
+    header, size = gguf_header(metadata, {"token_embd.weight": (4096, tokens)})
+    write_sparse(path, header, size)
+    return size
+
+
+def write_crowded_zip(path, members):
+    """A `.mar` of empty Python files, with 1 KiB of weights as its last member."""
+    with zipfile.ZipFile(path, "w") as archive:
+        for number in range(members - 1):
+            archive.writestr(f"site-packages/package{number // 100}/module_{number}.py", b"")
+        archive.writestr(
+            "model.safetensors", safetensors_header({"up.weight": ("F32", (16, 16))}) + bytes(1024)
+        )
+    return path
 
 
 def torch_pickle(tensors, protocol=2, ties=None):

@@ -27,7 +27,7 @@ class NoWeightsError(InputError):
     """There is no model here, or not yet."""
 
 
-def _loaded(groups: Mapping[Group, int], config: Configuration) -> Counter[Group]:
+def _without_unloaded(groups: Mapping[Group, int], config: Configuration) -> Counter[Group]:
     """Leave out second copies of tied weights, and the layers kept for speculative decoding."""
     roles = {group.role for group in groups}
     dropped = {"unused", "alias"} if "shared" in roles else {"unused"}
@@ -41,7 +41,7 @@ def _loaded(groups: Mapping[Group, int], config: Configuration) -> Counter[Group
     return kept
 
 
-def _unseen(
+def _estimate_missing_shards(
     size: int, embeddings: Sequence[Group], seen: Counter[Group], config: Configuration
 ) -> Counter[Group]:
     """Describe the shards that are known only from their index."""
@@ -121,7 +121,8 @@ class _Assembly:
 
         if listed and isinstance(index, Index) and index.total_bytes:
             rest = max(0, index.total_bytes - groups.total())
-            groups.update(_unseen(rest, [g for shard in listed.values() for g in shard], groups, config))
+            embeddings = [group for shard in listed.values() for group in shard]
+            groups.update(_estimate_missing_shards(rest, embeddings, groups, config))
             if any(name not in self.files for name in listed) or self.arriving:
                 self.missing_bytes += max(0, rest - unread_bytes)
             self.largest_file_bytes = max(self.largest_file_bytes, rest // len(listed))
@@ -131,13 +132,16 @@ class _Assembly:
                 self.unknown or f"shards of {checkpoint.stem} are missing, and no index gives their size"
             )
         self.unknown = self.unknown or checkpoint.doubt
-        self.groups.update(_loaded(groups, config))
+        self.groups.update(_without_unloaded(groups, config))
 
 
 def assemble(
     origin: str, files: Sequence[File], *, prefer: Format | None = None, arriving: bool = False
 ) -> Model:
-    """With `arriving`, a short file is one still being written, and an unreadable one is no error."""
+    """Sum the headers of the files that would be loaded.
+
+    With `arriving`, a short file is one still being written, and an unreadable one is no error.
+    """
     try:
         checkpoints = select(files, prefer)
     except MalformedError as error:

@@ -10,7 +10,7 @@ from headroom.weights.summary import Model
 
 
 def still_to_copy(model: Model, target: Path, *, source: Path) -> int:
-    """Servers put a copy in a folder of their own naming, so any folder under `target` may be it."""
+    """The bytes not yet copied. Servers name the copy's folder, so any under `target` may be it."""
     target, source = target.absolute(), source.absolute()
     by_base: dict[str, list[str]] = defaultdict(list)
     for name in model.files:
@@ -25,4 +25,7 @@ def still_to_copy(model: Model, target: Path, *, source: Path) -> int:
                 copied[path.removesuffix(name)] += min(status.st_size, model.files[name])
     except InputError:
         pass  # A target that cannot be listed to its end: what was seen of it counts.
-    return max(0, model.disk_bytes - max(copied.values(), default=0))
+    done = max(copied.values(), default=0)
+    if done:  # The files that are not listed are taken to keep pace with the rest.
+        done += model.unlisted_bytes * done // sum(model.files.values())
+    return max(0, model.disk_bytes - done)

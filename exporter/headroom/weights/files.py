@@ -12,7 +12,6 @@ from headroom.weights.shape import Configuration, read_configuration
 from headroom.weights.stream import read_exactly
 from headroom.weights.summary import Format, Header, MalformedError, TruncatedError
 
-MAX_FILES = 50_000
 INDEX_SUFFIX = ".index.json"
 CONFIGURATION = "config.json"
 
@@ -41,6 +40,11 @@ class File:
     read: Callable[[], Content]  # Raises MalformedError. Only the files that would be loaded are read.
 
 
+def no_content() -> Content:
+    """The `read` of a file that has no header."""
+    return None
+
+
 def format_of(name: str) -> Format | None:
     """The format of a file of weights or of their index, by its name."""
     base = posixpath.basename(name).lower().removesuffix(INDEX_SUFFIX).replace(".onnx.data", ".onnx")
@@ -48,11 +52,12 @@ def format_of(name: str) -> Format | None:
 
 
 def is_parsed(name: str) -> bool:
+    """Whether a file of this name is weights, their index or their configuration."""
     return format_of(name) is not None or posixpath.basename(name) == CONFIGURATION
 
 
 def parse(name: str, file: IO[bytes], size: int, *, streamed: bool = False) -> Content:
-    """`streamed` says that only the start of the file can be read cheaply."""
+    """Read a file's header. `streamed` says that only the start of the file can be read cheaply."""
     start = file.read(len(_LFS_POINTER))
     file.seek(0)
     if not start:
@@ -62,7 +67,7 @@ def parse(name: str, file: IO[bytes], size: int, *, streamed: bool = False) -> C
     if start.lower().startswith((b"<!doctype", b"<html", b"<?xml ")):
         raise MalformedError("a web page, probably the error from a failed download")
     if name.endswith(INDEX_SUFFIX):
-        return safetensors.read_index(read_exactly(file, size))
+        return safetensors.stream_index(file, size)
     if posixpath.basename(name) == CONFIGURATION:
         return read_configuration(read_exactly(file, size))
     kind = "gguf" if start.startswith(gguf.MAGIC) else format_of(name)

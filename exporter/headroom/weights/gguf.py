@@ -6,8 +6,14 @@ from collections import Counter
 from typing import IO
 
 from headroom.weights.shape import shape_from_gguf
-from headroom.weights.stream import check_header_size, read_exactly
-from headroom.weights.summary import Group, Header, MalformedError, Role
+from headroom.weights.stream import (
+    CHUNK_BYTES,
+    MAX_STREAMED_HEADER_BYTES,
+    check_header_size,
+    read_chunks,
+    read_exactly,
+)
+from headroom.weights.summary import Group, Header, MalformedError, Role, TruncatedError
 
 MAGIC = b"GGUF"
 MAX_ENTRIES = 100_000
@@ -16,6 +22,7 @@ MAX_ARRAY_LENGTH = 4_000_000  # Vocabularies are the longest.
 _U32, _U64, _STRING, _ARRAY = 4, 10, 8, 9
 _SCALARS = {kind: struct.Struct(f"<{code}") for kind, code in enumerate("BbHhIif?..Qqd") if code != "."}
 _ROLES: dict[str, Role] = {"token_embd.weight": "embedding", "output.weight": "head"}
+_KEPT_TEXT_BYTES = 256
 _MAX_RANK = 4
 _MAX_LAYERS = 1024
 # By ggml type: elements in a block, and its bytes.
@@ -28,15 +35,37 @@ _BLOCKS = {
 }  # fmt: skip
 
 
-class _Reader:
+class _HeaderReader:
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
         self.position = 0
 
-    def take(self, size: int) -> bytes:
+    def _advance(self, size: int) -> None:
         self.position += size
-        check_header_size(self.position)
+        check_header_size(self.position, MAX_STREAMED_HEADER_BYTES)
+
+    def take(self, size: int) -> bytes:
+        self._advance(size)
         return read_exactly(self._file, size)
+
+    def skip(self, size: int) -> None:
+        self._advance(size)
+        for _ in read_chunks(self._file, size):
+            pass
+
+    def _skip_strings(self, count: int) -> None:
+        """Pass over a vocabulary. It is most of a header, so this loop avoids the methods above."""
+        read, position = self._file.read, self.position
+        for _ in range(count):
+            prefix = read(8)
+            length = int.from_bytes(prefix, "little")
+            position += 8 + length
+            if length > CHUNK_BYTES or position > MAX_STREAMED_HEADER_BYTES:
+                self.position = position - length
+                self.skip(length)
+            elif len(prefix) + len(read(length)) < 8 + length:
+                raise TruncatedError
+        self.position = position
 
     def integer(self, kind: int) -> int:
         return int.from_bytes(self.take(_SCALARS[kind].size), "little")
@@ -48,11 +77,16 @@ class _Reader:
         return count
 
     def text(self) -> str:
-        return self.take(self.integer(_U64)).decode(errors="replace")
+        """The start of a string: a whole tokenizer may be stored as one."""
+        length = self.integer(_U64)
+        check_header_size(length, MAX_STREAMED_HEADER_BYTES)
+        start = self.take(min(length, _KEPT_TEXT_BYTES))
+        self.skip(length - len(start))
+        return start.decode(errors="replace")
 
     def value(self, kind: int) -> object:
         if kind == _STRING:
-            return self.text()[:256]
+            return self.text()
         if kind == _ARRAY:
             return self._array()
         if kind not in _SCALARS:
@@ -63,17 +97,18 @@ class _Reader:
         """A list of numbers if short enough to have one per layer, otherwise its length."""
         kind, length = self.integer(_U32), self.count("array items", MAX_ARRAY_LENGTH)
         if kind == _STRING:
-            for _ in range(length):
-                self.take(self.integer(_U64))
+            self._skip_strings(length)
             return length
         if kind not in _SCALARS:
             raise MalformedError(f"its header has an array of unsupported type {kind}")
-        data = self.take(length * _SCALARS[kind].size)
-        return [item for (item,) in _SCALARS[kind].iter_unpack(data)] if length <= _MAX_LAYERS else length
+        if length > _MAX_LAYERS:
+            self.skip(length * _SCALARS[kind].size)
+            return length
+        return [item for (item,) in _SCALARS[kind].iter_unpack(self.take(length * _SCALARS[kind].size))]
 
 
 def read_header(file: IO[bytes], size: int) -> Header:
-    reader = _Reader(file)
+    reader = _HeaderReader(file)
     if reader.take(len(MAGIC)) != MAGIC:
         raise MalformedError("not a GGUF file")
     if (version := reader.integer(_U32)) not in (2, 3):

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from headroom.errors import InputError
 from headroom.weights.assembly import assemble
-from headroom.weights.files import MAX_FILES, Content, File, format_of, parse
+from headroom.weights.files import Content, File, format_of, parse
 from headroom.weights.selection import select
+from headroom.weights.stream import MAX_FILES
 from headroom.weights.summary import Format, MalformedError, Model
 
 _BLOCK_BYTES = 256 * 1024
@@ -32,7 +33,7 @@ def _downloaded(files: list[File], prefer: Format | None) -> list[File]:
 def read_hub_model(
     hub_id: str, cached: Path, *, revision: str = "main", prefer: Format | None = None
 ) -> Model:
-    """`cached` is the model's folder in the local cache: what is there need not be downloaded."""
+    """Read a model by its Hub id. What is in `cached`, its folder in the local cache, counts as arrived."""
     try:
         from huggingface_hub import HfApi, HfFileSystem
         from huggingface_hub.hf_api import RepoFile
@@ -48,7 +49,9 @@ def read_hub_model(
             return parse(name, file, size)
 
     try:
-        tree = islice(HfApi().list_repo_tree(hub_id, recursive=True, revision=revision), MAX_FILES)
+        tree = list(islice(HfApi().list_repo_tree(hub_id, recursive=True, revision=revision), MAX_FILES + 1))
+        if len(tree) > MAX_FILES:
+            raise MalformedError(f"holds more than {MAX_FILES:,} files")
         listed = {entry.path: entry for entry in tree if isinstance(entry, RepoFile)}
         files = [File(name, entry.size, partial(read, name, entry.size)) for name, entry in listed.items()]
         model = assemble(hub_id, _downloaded(files, prefer), prefer=prefer)

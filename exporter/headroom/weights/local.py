@@ -1,22 +1,36 @@
 """A model on this machine: a folder, one file, an archive or a Hugging Face cache."""
 
 import errno
+import itertools
 import os
 import re
 import stat
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
 from typing import IO
 
 from headroom.errors import InputError
+from headroom.text import decode_text
 from headroom.weights.assembly import NoWeightsError, assemble
-from headroom.weights.files import CONFIGURATION, INDEX_SUFFIX, MAX_FILES, Content, File, format_of, parse
-from headroom.weights.summary import Format, MalformedError, Model
+from headroom.weights.cache import SizedCache
+from headroom.weights.files import (
+    CONFIGURATION,
+    INDEX_SUFFIX,
+    Content,
+    File,
+    format_of,
+    is_parsed,
+    no_content,
+    parse,
+)
+from headroom.weights.stream import MAX_FILES
+from headroom.weights.summary import Format, Header, MalformedError, Model
 
 MAX_DEPTH = 8
+MAX_CACHED_ITEMS = 30_000  # Groups in headers and shards in indexes, of about 200 bytes each.
 ARCHIVE_SUFFIXES = (".tar.gz", ".tgz", ".tar", ".mar", ".zip")
 HUB_ID = re.compile(r"\w[\w.-]{0,95}(/\w[\w.-]{0,95})?")
 
@@ -25,6 +39,10 @@ ArchiveOpener = Callable[[Path], AbstractContextManager[IO[bytes]]]
 # What the Hub client, browsers and `aws s3 cp` call a file until it is whole.
 _IN_PROGRESS = re.compile(r"\.(incomplete|part|partial|crdownload|tmp)$|\.(safetensors|bin|gguf)\.\w{6,8}$")
 _SHARD_NUMBER = re.compile(r"\d+(?=-of-\d+\.)")
+_ITEMS_PER_CACHE_ENTRY = 4  # What an entry costs by itself.
+
+_Identity = tuple[int, int, int, int]  # Device, inode, size, ctime.
+_parsed_files: SizedCache[Content] = SizedCache(MAX_CACHED_ITEMS)
 
 
 def _cause(error: OSError) -> str:
@@ -32,11 +50,10 @@ def _cause(error: OSError) -> str:
 
 
 def walk(folder: Path) -> Iterator[tuple[str, os.stat_result]]:
-    """Every regular file below `folder`, through symlinks, by relative name."""
-    pending: list[tuple[str, tuple[tuple[int, int], ...]]] = [("", ())]
-    count = 0
-    while pending:
-        name, ancestors = pending.pop()
+    """Yield every regular file below `folder`, through symlinks, by relative name. Holds no listing."""
+    entries_seen = itertools.count(1)
+
+    def visit(name: str, ancestors: tuple[tuple[int, int], ...]) -> Iterator[tuple[str, os.stat_result]]:
         path = os.path.join(folder, name)
         try:
             status = os.stat(path)
@@ -47,27 +64,42 @@ def walk(folder: Path) -> Iterator[tuple[str, os.stat_result]]:
                     raise OSError(errno.ELOOP, "")
                 with os.scandir(path) as entries:
                     for entry in entries:
-                        if (count := count + 1) > MAX_FILES:
+                        if next(entries_seen) > MAX_FILES:
                             raise InputError(f"{folder}: holds more than {MAX_FILES:,} files")
-                        pending.append((os.path.join(name, entry.name), (*ancestors, identity)))
+                        yield from visit(os.path.join(name, entry.name), (*ancestors, identity))
         except FileNotFoundError:
-            continue  # Renamed since it was listed, or a link to a blob that has not arrived.
+            pass  # Renamed since it was listed, or a link to a blob that has not arrived.
         except OSError as error:
             if not (name and isinstance(error, PermissionError)):  # Such as lost+found.
                 raise InputError(f"{path}: {_cause(error)}") from None
 
+    return visit("", ())
 
-@lru_cache(maxsize=1024)
-def _parse_file(path: Path, size: int, _changed_ns: int) -> Content:
+
+def _identity(status: os.stat_result) -> _Identity:
+    """Equal for every link to a file, and different once it is written to."""
+    return status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns
+
+
+def _parse_file(folder: Path, name: str, identity: _Identity) -> Content:
+    path = folder / name
+    key = path.name, identity
+    if content := _parsed_files.get(key):
+        return content
     try:
         with path.open("rb") as file:
-            return parse(path.name, file, size)
+            content = parse(path.name, file, identity[2])
     except OSError as error:
         raise MalformedError(_cause(error)) from None
+    items = content.groups if isinstance(content, Header) else getattr(content, "embeddings", ())
+    _parsed_files.put(key, content, _ITEMS_PER_CACHE_ENTRY + len(items))
+    return content
 
 
 def _file(folder: Path, name: str, status: os.stat_result) -> File:
-    return File(name, status.st_size, partial(_parse_file, folder / name, status.st_size, status.st_ctime_ns))
+    if not is_parsed(name):
+        return File(name, status.st_size, no_content)
+    return File(name, status.st_size, partial(_parse_file, folder, name, _identity(status)))
 
 
 def hub_cache(environment: Mapping[str, str]) -> Path:
@@ -82,17 +114,26 @@ def cache_folder(cache: Path, hub_id: str) -> Path:
     return cache / f"models--{hub_id.replace('/', '--')}"
 
 
+def _children(folder: Path, prefix: str = "") -> Iterator[Path]:
+    """Yield the entries of a folder that may not exist. `Path.glob` would first list all, however many."""
+    with suppress(FileNotFoundError, NotADirectoryError, PermissionError), os.scandir(folder) as entries:
+        for entry in itertools.islice(entries, MAX_FILES):
+            if entry.name.startswith(prefix):
+                yield folder / entry.name
+
+
 def _snapshot(folder: Path, revision: str) -> Path:
     """The folder of a revision, if `folder` is a model in a Hugging Face cache or a cache of one model."""
-    cached = [*folder.glob("models--*"), *folder.glob("hub/models--*")]
+    models = itertools.chain(_children(folder, "models--"), _children(folder / "hub", "models--"))
+    cached = list(itertools.islice(models, 2))
     if len(cached) == 1 and not (folder / CONFIGURATION).exists():
         folder = cached[0]
-    snapshots = list(folder.glob("snapshots/*"))
-    if not snapshots or not folder.name.startswith("models--"):
+    if not folder.name.startswith("models--") or not any(_children(folder / "snapshots")):
         return folder
+    snapshots = _children(folder / "snapshots")
     if (reference := folder / "refs" / revision).is_file():
-        with reference.open(errors="replace") as file:
-            revision = file.read(64).strip()
+        with reference.open("rb") as file:
+            revision = decode_text(file.read(256)).strip()
     return max(snapshots, key=lambda snapshot: (snapshot.name == revision, snapshot.stat().st_mtime))
 
 
@@ -106,33 +147,57 @@ def _read_archive(path: Path, prefer: Format | None, opener: ArchiveOpener) -> M
         raise InputError(f"{path}: {error}") from None
 
 
-def _with_companions(path: Path) -> list[File]:
-    """A file that was named, with its configuration, its other shards and its external data."""
-    folder, own = path.parent, _file(path.parent, path.name, path.stat())
-    if format_of(path.name) is None:  # Ollama's blobs have no suffix.
-        return [replace(own, name=f"{path.name}.gguf")]
+def _companions(path: Path) -> Iterator[tuple[str, os.stat_result]]:
+    """Yield a named file, then its configuration, its other shards and its external data."""
+    yield path.name, path.stat()
+    if format_of(path.name) is None:
+        return
     stem, suffix = os.path.splitext(path.name.removesuffix(INDEX_SUFFIX))
     shards = f"{stem}-0-of-" if path.name.endswith(INDEX_SUFFIX) else _SHARD_NUMBER.sub("0", path.name)
     wanted = (CONFIGURATION, f"{path.name}_data", f"{path.name}.data")
-    return [own] + [
-        _file(folder, other.name, other.stat())
-        for other in folder.iterdir()
-        if other.name in wanted
-        or (other.suffix == suffix and _SHARD_NUMBER.sub("0", other.name).startswith(shards))
-        if other != path and other.is_file()
-    ]
+    found = itertools.count(1)
+    with os.scandir(path.parent) as entries:
+        for entry in entries:
+            name = entry.name
+            is_shard = name.endswith(suffix) and _SHARD_NUMBER.sub("0", name).startswith(shards)
+            if (is_shard or name in wanted) and name != path.name and os.path.isfile(entry):
+                if next(found) > MAX_FILES:
+                    raise InputError(f"{path}: has more than {MAX_FILES:,} shards")
+                yield name, entry.stat()
+
+
+def _read_named_file(path: Path, arriving: bool) -> Model:
+    if format_of(path.name) is not None:
+        files = [_file(path.parent, name, status) for name, status in _companions(path)]
+    else:  # A blob that is named by its digest has no suffix, and may still be GGUF.
+        status = path.stat()
+        read = partial(_parse_file, path.parent, path.name, _identity(status))
+        if read() is None:
+            raise InputError(
+                f"{path}: not safetensors, PyTorch, GGUF, ONNX or Neuron weights, nor an archive"
+            )
+        files = [File(f"{path.name}.gguf", status.st_size, read)]
+    return assemble(str(path.parent), files, arriving=arriving)
+
+
+def _folder_files(folder: Path) -> Iterator[tuple[str, os.stat_result]]:
+    """Yield a folder's files and, for a snapshot in a Hub cache, the blobs that are being downloaded."""
+    yield from walk(folder)
+    if folder.parent.name == "snapshots":
+        for name, status in walk(folder.parent.parent / "blobs"):
+            if _IN_PROGRESS.search(name):
+                yield f"../../blobs/{name}", status
 
 
 def _read_folder(folder: Path, prefer: Format | None, arriving: bool, opener: ArchiveOpener) -> Model:
-    files, in_progress = [], {}
-    for name, status in walk(folder):
+    files, in_progress, arrived = [], [], 0
+    for name, status in _folder_files(folder):
         if _IN_PROGRESS.search(name):
-            in_progress[folder / name] = status
+            in_progress.append(name)
+            # Downloaders seek ahead, so only the blocks that are allocated have arrived.
+            arrived += min(status.st_size, status.st_blocks * 512)
         else:
             files.append(_file(folder, name, status))
-    if folder.parent.name == "snapshots":
-        blobs = folder.parent.parent / "blobs"
-        in_progress |= {blobs / name: status for name, status in walk(blobs) if _IN_PROGRESS.search(name)}
     try:
         model = assemble(str(folder), files, prefer=prefer, arriving=arriving)
     except NoWeightsError:
@@ -140,13 +205,32 @@ def _read_folder(folder: Path, prefer: Format | None, arriving: bool, opener: Ar
         if len(archives) == 1:
             return _read_archive(folder / archives[0], prefer, opener)
         if in_progress:
-            raise NoWeightsError(
-                f"{min(in_progress)}: still downloading, and no index gives its size"
-            ) from None
+            first = os.path.normpath(folder / min(in_progress))
+            raise NoWeightsError(f"{first}: still downloading, and no index gives its size") from None
         raise
-    # Downloaders seek ahead, so only the blocks that are allocated have arrived.
-    arrived = sum(min(status.st_size, status.st_blocks * 512) for status in in_progress.values())
     return replace(model, missing_bytes=max(0, model.missing_bytes - arrived))
+
+
+@contextmanager
+def _as_input_errors(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError as error:
+        raise NoWeightsError(f"{error.filename or path}: no such file or folder") from None
+    except OSError as error:
+        raise InputError(f"{error.filename or path}: {_cause(error)}") from None
+    except MalformedError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _folder_meant_by(path: Path, revision: str) -> Path | None:
+    """The folder to read as a whole, or None if `path` names a file of weights or an archive."""
+    mode = path.stat().st_mode
+    if stat.S_ISDIR(mode):
+        return _snapshot(path, revision)
+    if not stat.S_ISREG(mode):
+        raise InputError(f"{path}: neither a file nor a folder")
+    return path.parent if path.name == CONFIGURATION else None
 
 
 def read_model(
@@ -157,28 +241,21 @@ def read_model(
     arriving: bool = False,
     open_archive: ArchiveOpener = lambda path: path.open("rb"),
 ) -> Model:
-    """Raise InputError, naming the file and the cause. `assemble` explains `arriving`."""
-    try:
-        mode = path.stat().st_mode
-        if stat.S_ISDIR(mode):
-            return _read_folder(_snapshot(path, revision), prefer, arriving, open_archive)
-        if not stat.S_ISREG(mode):
-            raise InputError(f"{path}: neither a file nor a folder")
+    """Read a model's headers, or raise InputError with the file and the cause. `arriving`: see `assemble`."""
+    with _as_input_errors(path):
+        if folder := _folder_meant_by(path, revision):
+            return _read_folder(folder, prefer, arriving, open_archive)
         if path.name.lower().endswith(ARCHIVE_SUFFIXES):
             return _read_archive(path, prefer, open_archive)
-        if path.name == CONFIGURATION:
-            return _read_folder(path.parent, prefer, arriving, open_archive)
-        if (
-            format_of(path.name) is None
-            and _parse_file(path, path.stat().st_size, path.stat().st_ctime_ns) is None
-        ):
-            raise InputError(
-                f"{path}: not safetensors, PyTorch, GGUF, ONNX or Neuron weights, nor an archive"
-            )
-        return assemble(str(path.parent), _with_companions(path), arriving=arriving)
-    except FileNotFoundError as error:
-        raise NoWeightsError(f"{error.filename or path}: no such file or folder") from None
-    except OSError as error:
-        raise InputError(f"{error.filename or path}: {_cause(error)}") from None
-    except MalformedError as error:
-        raise InputError(f"{path}: {error}") from None
+        return _read_named_file(path, arriving)
+
+
+def fingerprint(path: Path, revision: str = "main") -> int:
+    """Hash the names and identities of the files that `read_model` would consider, without opening any.
+
+    It changes when they do, and is the same by any path or hard link to them. Valid within one process.
+    """
+    with _as_input_errors(path):
+        folder = _folder_meant_by(path, revision)
+        files = _folder_files(folder) if folder else _companions(path)
+        return sum(hash((name, _identity(status), status.st_blocks)) for name, status in files)

@@ -3,15 +3,16 @@
 import io
 import struct
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import IO, NamedTuple
 
 from headroom.weights.roles import group_of
-from headroom.weights.stream import MAX_HEADER_BYTES, bounded, read_exactly
+from headroom.weights.stream import MAX_HEADER_BYTES, read_exactly
 from headroom.weights.summary import Format, Group, Header, MalformedError, Storage, TruncatedError
 
 ZIP_MAGIC = b"PK\x03\x04"
 MAX_OPCODES = 2_000_000  # A tensor takes about 30.
+MAX_ZIP_MEMBERS = 100_000  # One for each tensor.
 
 _LEGACY_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
 _LOCAL_HEADER = struct.Struct("<4s4xH16xHH")  # Magic, compression, lengths of the name and the extra field.
@@ -27,7 +28,7 @@ _STORAGES: dict[str, tuple[Storage, int]] = {
 _ONE_BYTE: tuple[Storage, int] = ("packed", 1)
 
 
-class _Tensor(NamedTuple):
+class _StoredTensor(NamedTuple):
     group: Group
     size: int
 
@@ -43,19 +44,22 @@ def _literals(pickled: IO[bytes]) -> Iterator[object]:
     """The strings, integers and names in one pickle, in order, with back-references resolved."""
     import pickletools
 
-    memo: dict[object, object] = {}
+    memo: list[object] = []  # Picklers number its entries in order, and a dict would take ten times as much.
     recent: deque[object] = deque([None, None], maxlen=2)
     for count, (opcode, argument, _) in enumerate(pickletools.genops(pickled)):
         if count > MAX_OPCODES:
             raise MalformedError(f"its pickle has more than {MAX_OPCODES:,} instructions")
         name, value = opcode.name, argument
         if name.endswith("PUT") or name == "MEMOIZE":
-            memo[len(memo) if argument is None else argument] = recent[-1]
+            slot = len(memo) if argument is None else argument
+            if 0 <= slot <= MAX_OPCODES:
+                memo.extend([None] * (slot + 1 - len(memo)))
+                memo[slot] = recent[-1]
             continue
         if name == "FRAME":
             continue
         if name.endswith("GET"):
-            value = memo.get(argument)
+            value = memo[argument] if argument is not None and 0 <= argument < len(memo) else None
         elif name in ("GLOBAL", "STACK_GLOBAL"):
             value = _Global(str(argument or recent[-1]).rpartition(" ")[2])
         elif name == "BINPERSID":
@@ -67,12 +71,12 @@ def _literals(pickled: IO[bytes]) -> Iterator[object]:
             yield value
 
 
-def _tensors(pickled: IO[bytes]) -> dict[str, _Tensor]:
+def _tensors(pickled: IO[bytes]) -> dict[str, _StoredTensor]:
     """By storage key, so that tied weights count once.
 
     A tensor reads: name, ("storage", type, key, device, elements), end of id, offset, (sizes).
     """
-    tensors: dict[str, _Tensor] = {}
+    tensors: dict[str, _StoredTensor] = {}
     recent: deque[object] = deque(maxlen=12)
     literals = _literals(pickled)
     for value in literals:
@@ -91,20 +95,20 @@ def _tensors(pickled: IO[bytes]) -> dict[str, _Tensor]:
         storage, item_bytes = _STORAGES.get(kind, _ONE_BYTE)
         names = [name for name in names if not name.endswith("Storage")]
         group = group_of(names[-1] if names else "", storage, offset_and_sizes[1:])
-        tensors.setdefault(str(key), _Tensor(group, elements * item_bytes))
+        tensors.setdefault(str(key), _StoredTensor(group, elements * item_bytes))
         recent.clear()
     return tensors
 
 
-def _header(tensors: dict[str, _Tensor]) -> Header:
+def _header(tensors: Iterable[_StoredTensor]) -> Header:
     groups: Counter[Group] = Counter()
-    for tensor in tensors.values():
+    for tensor in tensors:
         groups[tensor.group] += tensor.size
     return Header("pytorch", groups, groups.total())
 
 
 def by_size(kind: Format, size: int) -> Header:
-    """A compiled graph, which is loaded as it is."""
+    """The header of a compiled graph, which takes as much memory as its file's size."""
     return Header(kind, {Group("replicated", "packed"): size}, size)
 
 
@@ -115,7 +119,7 @@ def _read_legacy(file: IO[bytes], size: int) -> Header | None:
         return None
     pickles = io.BytesIO(start)
     try:
-        return _header([_tensors(pickles) for _ in range(4)][-1])
+        return _header([_tensors(pickles) for _ in range(4)][-1].values())
     except ValueError as error:
         raise (TruncatedError() if len(start) == size else MalformedError(f"bad pickle: {error}")) from None
 
@@ -124,8 +128,10 @@ def _read_zip(file: IO[bytes], size: int) -> Header:
     import zipfile
     import zlib
 
+    from headroom.weights.zips import open_zip
+
     try:
-        with zipfile.ZipFile(bounded(file)) as archive:
+        with open_zip(file, MAX_ZIP_MEMBERS) as archive:
             members = {info.filename.partition("/")[2]: info for info in archive.infolist()}
             if "constants.pkl" in members:
                 return by_size("neuron" if any("neuron" in name for name in members) else "torchscript", size)
@@ -133,6 +139,8 @@ def _read_zip(file: IO[bytes], size: int) -> Header:
                 raise MalformedError("a zip file, but not a PyTorch checkpoint")
             with archive.open(members["data.pkl"]) as member:
                 pickled = read_exactly(member, members["data.pkl"].file_size)
+            sizes = {name: info.file_size for name, info in members.items() if name.startswith("data/")}
+        del archive, members, member  # Free the directory before the pickle is read.
     except zipfile.BadZipFile as error:
         raise TruncatedError(f"its zip directory cannot be read ({error})") from None
     except (ValueError, RuntimeError, EOFError, OverflowError, zlib.error) as error:
@@ -141,13 +149,9 @@ def _read_zip(file: IO[bytes], size: int) -> Header:
         described = _tensors(io.BytesIO(pickled))
     except ValueError:
         described = {}  # The members' sizes are still right.
-    unnamed = _Tensor(Group("linear", "unknown"), 0)
+    unnamed = _StoredTensor(Group("linear", "unknown"), 0)
     return _header(
-        {
-            name: described.get(name.removeprefix("data/"), unnamed)._replace(size=info.file_size)
-            for name, info in members.items()
-            if name.startswith("data/")
-        }
+        described.get(name.removeprefix("data/"), unnamed)._replace(size=size) for name, size in sizes.items()
     )
 
 
@@ -159,7 +163,7 @@ def _read_zip_start(file: IO[bytes], size: int) -> Header:
         if name.endswith(b"/data.pkl") and not compression:
             tensors = _tensors(io.BytesIO(file.read(MAX_HEADER_BYTES // 8)))
             if tensors:
-                return _header(tensors)
+                return _header(tensors.values())
     except ValueError as error:
         raise MalformedError(f"bad pickle: {error}") from None
     return by_size("neuron" if b"neuron" in name else "torchscript", size)

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 from headroom.weights.summary import Group, Role, Storage
 
-_NAME_TAIL = 256  # The telling part of a name is its end, and searching a huge one would be slow.
+_NAME_TAIL_LENGTH = 256  # The telling part of a name is its end, and searching a huge one would be slow.
+_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
 _LAYER = re.compile(r"model\.layers\.(\d{1,4})\.")
 _OPTIMIZER_STATE = ("exp_avg", "exp_avg_sq", "max_exp_avg_sq", "momentum_buffer")
 _ATTENTION_MASKS = ("attn.bias", "attention.bias")
@@ -17,7 +19,10 @@ _REPLICATED = re.compile(r"\.(gate|router|q_a_proj|kv_a_proj_with_mqa)\.")
 _KEY_VALUE = re.compile(r"\.(k_proj|v_proj|wk|wv)\.")
 
 
-def _role(name: str, rank: int) -> Role:
+@lru_cache(maxsize=1024)
+def _role(pattern: bytes, rank: int) -> Role:
+    """`pattern` is a name with its digits zeroed, so that all layers and experts share one cache entry."""
+    name = pattern.decode(errors="replace")
     if name.startswith("mtp.") or name in _OPTIMIZER_STATE or (rank == 4 and name.endswith(_ATTENTION_MASKS)):
         return "unused"
     if rank < 2 or _REPLICATED.search(name):
@@ -34,7 +39,9 @@ def _role(name: str, rank: int) -> Role:
 
 
 def group_of(name: str, storage: Storage, shape: Sequence[int]) -> Group:
+    """The role, storage type and layer under which a tensor's bytes are summed."""
     layer = _LAYER.match(name)
     if name.endswith("absmax"):  # bitsandbytes keeps its scales in 32 bits whatever the model's dtype.
         storage = "packed"
-    return Group(_role(name[-_NAME_TAIL:], len(shape)), storage, int(layer[1]) if layer else None)
+    pattern = name[-_NAME_TAIL_LENGTH:].encode(errors="replace").translate(_DIGITS_TO_ZERO)
+    return Group(_role(pattern, len(shape)), storage, int(layer[1]) if layer else None)

@@ -16,7 +16,7 @@ _SHARD = re.compile(r"[-_](\d{1,6})-of-(\d{1,6})$")
 # Meta's checkpoints have a file for each rank, and a model traced for Neuron one for each graph.
 _PART = re.compile(r"^consolidated\.\d+$|neuron")
 _VERSION = re.compile(r"(?:checkpoint-)?(\d{1,9})")
-# A diffusers pipeline and a Triton repository load every model in them.
+# These mark a pipeline or a model repository, in which every model is loaded.
 _COLLECTIONS = ("model_index.json", "config.pbtxt")
 
 
@@ -96,6 +96,7 @@ def _without_older_versions(folders: list[str]) -> list[str]:
 
 
 def select(files: Sequence[File], prefer: Format | None = None) -> list[Checkpoint]:
+    """The checkpoints that would be loaded. Raise MalformedError if the choice is ambiguous."""
     by_folder: dict[str, list[Checkpoint]] = defaultdict(list)
     for checkpoint in _checkpoints(files):
         by_folder[checkpoint.folder].append(checkpoint)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from headroom.text import decode_text
 from headroom.weights.summary import MalformedError, Shape, Storage
 
 _Settings = Mapping[str, Any]
@@ -28,6 +29,8 @@ _FULL_ATTENTION_EVERY = {
 
 @dataclass(frozen=True, slots=True)
 class Configuration:
+    """What is kept of a config.json."""
+
     shape: Shape | None = None
     dtype: Storage | None = None
     quantization: str | None = None
@@ -50,7 +53,7 @@ def _section(settings: _Settings, *keys: str) -> _Settings:
 
 
 def _max_context(config: _Settings) -> int | None:
-    """As vLLM derives it: linear, dynamic and YaRN scaling stretch the stated length."""
+    """The longest context in tokens. Linear, dynamic and YaRN scaling stretch the stated length."""
     stated = min(filter(None, (_number(config, key) for key in _CONTEXT_KEYS)), default=0)
     rope = _section(config, "rope_scaling", "rope_parameters")
     kind = rope.get("rope_type", rope.get("type"))
@@ -116,7 +119,7 @@ def _shape(config: _Settings) -> Shape | None:
 
 def read_configuration(text: bytes) -> Configuration:
     try:
-        outer = json.loads(text)  # Unlike msgspec, it takes the Infinity that transformers writes.
+        outer = json.loads(decode_text(text))  # Unlike msgspec, it takes the Infinity of transformers.
     except (ValueError, RecursionError) as error:
         raise MalformedError(f"not JSON, or truncated: {error}") from None
     if not isinstance(outer, dict):

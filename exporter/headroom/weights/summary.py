@@ -23,6 +23,8 @@ FLOAT_BYTES: Mapping[str, int] = {"float32": 4, "float16": 2, "bfloat16": 2}
 
 
 class Group(NamedTuple):
+    """Tensors that are treated alike, so that only the sum of their sizes is kept."""
+
     role: Role
     storage: Storage
     layer: int | None = None
@@ -58,6 +60,8 @@ class Header:
 
 @dataclass(frozen=True, slots=True)
 class Model:
+    """The sizes of a whole model, in memory and on disk."""
+
     format: Format | None
     groups: Mapping[Group, int]  # Of the one set of files that a server would load.
     disk_bytes: int  # Of every file in every format, unpacked, once all have arrived.
@@ -69,6 +73,7 @@ class Model:
     unknown: str | None = None  # Why `groups` is only a lower bound.
     archived: bool = False
     files: Mapping[str, int] = field(default_factory=dict)  # Sizes by name, of the files that are there.
+    unlisted_bytes: int = 0  # Of small files that were left out of `files`, to bound it.
 
     @property
     def stored_bytes(self) -> int:
