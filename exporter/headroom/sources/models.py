@@ -1,6 +1,7 @@
 """Finds the model that each server is loading, or that is waiting for one."""
 
 import os
+import threading
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -14,13 +15,16 @@ from headroom.servers.launch import Launch
 from headroom.servers.loading import MMS_STORE
 from headroom.sources import procfs
 from headroom.sources.base import Reading, Source
-from headroom.sources.model_folder import ModelFolder
+from headroom.sources.model_reads import OVERDUE_SECONDS, FolderState, ModelKey, ModelReads
 from headroom.sources.model_servers import Place, Server, find_servers
 from headroom.sources.mounts import volume_of
+from headroom.weights.cache import SizedCache
 from headroom.weights.copies import still_to_copy
 from headroom.weights.summary import Model
 
 MAX_SERVERS = 16
+READ_PATIENCE_SECONDS = 0.2  # Under the sampler's, so that what is ready gets into this sample.
+FIRST_READ_POLL_SECONDS = 0.05
 _NO_SERVER = Server("model", Launch(Plan()), {})
 _WEB_SERVERS = (None, "gunicorn", "uvicorn")
 
@@ -59,45 +63,48 @@ def _volume(place: Place, latest: Snapshot) -> Room | None:
     return Room.of(pool) if pool else None
 
 
+def _key(place: Place, launch: Launch) -> ModelKey:
+    return ModelKey(place.here, launch.plan.loader.prefers, launch.revision)
+
+
 class ModelsSource(Source):
     name = SOURCE
     follows_workers = True
-    deadline = 30.0  # A model on a network filesystem has many headers.
+    deadline = OVERDUE_SECONDS + 5.0
 
     def __init__(self, proc: Path, config: ModelConfig) -> None:
         self._proc, self._config = proc, config
         self._processes: list[tuple[int, tuple[str, ...]]] = []
         self._servers: list[Server] = []
-        self._folders: dict[Path, ModelFolder] = {}
-        self._in_use: set[Path] = set()
-        self._copied: dict[Path, int] = {}  # The size of the model that each target has received in full.
+        self._reads = ModelReads()
+        self._closed = threading.Event()
+        # The size of the model that each target has received in full.
+        self._copied: SizedCache[int] = SizedCache(4 * MAX_SERVERS)
 
     def read(self, latest: Snapshot) -> Reading:
         if not latest.sources:
             return Reading()  # Until the workers are known, a loaded model would look like a waiting one.
         if (processes := [(worker.pid, worker.argv) for worker in latest.workers]) != self._processes:
             self._processes, self._servers = processes, find_servers(self._proc, latest.workers)[:MAX_SERVERS]
-        self._in_use = set()
-        loads = [self._load(server, latest) for server in self._with_own_model(latest)]
-        for path in self._folders.keys() - self._in_use:
-            self._folders.pop(path).close()
+        candidates = self._candidates(latest)
+        self._follow(candidates, latest)
+        # A server is left out until its model is read: a model that seemed to arrive later would look like
+        # a new load. With nothing at all to report, wait for the first.
+        while not (loads := self._loads(candidates, latest)) and candidates:
+            if self._closed.wait(FIRST_READ_POLL_SECONDS):
+                break
+            self._follow(candidates, latest)
         notes = [server.note for server in self._servers] + [load.problem for load in loads]
+        if unread := len(candidates) - len(loads):
+            notes.insert(0, f"still reading the models of {unread} of {len(candidates)} servers")
         return Reading(facts=loads, notes=list(filter(None, notes))[:4])
 
     def close(self) -> None:
-        for folder in list(self._folders.values()):
-            folder.close()
+        self._closed.set()
+        self._reads.close()
 
-    def _folder(self, place: Place, launch: Launch) -> ModelFolder:
-        if place.here not in self._folders:
-            self._folders[place.here] = ModelFolder(place.here, launch.plan.loader.prefers, launch.revision)
-        if place.here not in self._in_use:
-            self._in_use.add(place.here)
-            self._folders[place.here].refresh()
-        return self._folders[place.here]
-
-    def _with_own_model(self, latest: Snapshot) -> list[Server]:
-        """The servers, with the settings and the model from the configuration given to the likeliest."""
+    def _candidates(self, latest: Snapshot) -> list[tuple[Server, list[Place]]]:
+        """Each server, with the places where its model may be. The likeliest gets the configured settings."""
         config, rss = self._config, {worker.pid: worker.rss for worker in latest.workers}
         own = Place(os.path.abspath(config.path)) if config.path else None
 
@@ -107,16 +114,41 @@ class ModelsSource(Source):
             return named, server.launch.plan.server not in _WEB_SERVERS, server.model is not None, size
 
         main, *others = sorted(self._servers, key=likelihood, reverse=True) or [_NO_SERVER]
-        model = own or main.model
-        if model is None and not any(server.model for server in others):
+        main = replace(main, model=own or main.model, launch=_configured(main.launch, config))
+        candidates = [(server, [server.model] if server.model else []) for server in (main, *others)]
+        if not any(places for _, places in candidates):
             usual = [place for path in config.search if os.path.isdir((place := main.at(path)).here)]
-            model = next(
-                (p for p in usual if self._folder(p, main.launch).model), usual[0] if usual else None
-            )
-        main = replace(main, model=model, launch=_configured(main.launch, config))
-        return [s for s in (main, *others) if s.model or s.launch.plan.server or s.launch.workers_stated]
+            candidates[0] = main, usual
+        return [
+            (s, places)
+            for s, places in candidates
+            if places or s.launch.plan.server or s.launch.workers_stated
+        ]
 
-    def _load(self, server: Server, latest: Snapshot) -> Load:
+    def _keys_to_follow(self, server: Server, places: list[Place]) -> Iterator[ModelKey]:
+        """The places up to the first that is known to hold a model."""
+        for place in places:
+            yield (key := _key(place, server.launch))
+            if (state := self._reads.state(key)) and state.model:
+                return
+
+    def _follow(self, candidates: list[tuple[Server, list[Place]]], latest: Snapshot) -> None:
+        keys = [key for server, places in candidates for key in self._keys_to_follow(server, places)]
+        self._reads.refresh(dict.fromkeys(keys), latest, READ_PATIENCE_SECONDS)
+
+    def _loads(self, candidates: list[tuple[Server, list[Place]]], latest: Snapshot) -> list[Load]:
+        """The loads of the servers whose models have been read."""
+        loads = []
+        for server, places in candidates:
+            states = [self._reads.state(key) for key in self._keys_to_follow(server, places)]
+            if not places:
+                loads.append(self._load(server, None, latest))
+            elif states[-1] and all(states):
+                chosen = len(states) - 1 if states[-1].model else 0
+                loads.append(self._load(replace(server, model=places[chosen]), states[chosen], latest))
+        return loads
+
+    def _load(self, server: Server, folder: FolderState | None, latest: Snapshot) -> Load:
         processes = {}
         for pid in server.started:
             try:
@@ -126,10 +158,9 @@ class ModelsSource(Source):
             processes[pid] = Process(shared, server.is_young(pid))
         launch = _with_unknowns(server.launch, self._config)
         load = Load(server.name, launch, processes, visible_gpus=server.visible_gpus)
-        if server.model is None:
+        if server.model is None or folder is None:
             return load
-        folder = self._folder(server.model, launch)
-        writes = tuple(self._writes(server, server.model, folder.model, latest)) if folder.model else ()
+        writes = tuple(self._writes(server, server.model, folder, latest))
         return replace(
             load, path=server.model.path, model=folder.model, problem=folder.problem, writes=writes
         )
@@ -150,12 +181,15 @@ class ModelsSource(Source):
             else None
         )
 
-    def _writes(self, server: Server, place: Place, model: Model, latest: Snapshot) -> Iterator[Write]:
+    def _writes(self, server: Server, place: Place, folder: FolderState, latest: Snapshot) -> Iterator[Write]:
+        if (model := folder.model) is None:
+            return
         if not model.archived:
-            yield Write("download", place.path, model.missing_bytes, _volume(place, latest))
+            volume = _volume(place, folder.snapshot if model.missing_bytes else latest)
+            yield Write("download", place.path, model.missing_bytes, volume or _volume(place, latest))
         if target := self._copy_target(server, place, model, latest):
             done = self._copied.get(target.here) == model.disk_bytes
             size = 0 if done else still_to_copy(model, target.here, source=place.here)
             if not size:
-                self._copied[target.here] = model.disk_bytes
+                self._copied.put(target.here, model.disk_bytes)
             yield Write("unpack" if model.archived else "copy", target.path, size, _volume(target, latest))
