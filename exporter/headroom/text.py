@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import cast
 from urllib.parse import urlsplit
 
-import webencodings  # type: ignore[import-untyped]
+import webencodings
 
 
 def decode_text(data: bytes) -> str:
