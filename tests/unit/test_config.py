@@ -25,8 +25,10 @@ SAME = {
     "letter case and dashes": CLEAN.replace("state_dir", "State-Dir").replace("false", "No").encode(),
     "one item without brackets": CLEAN.replace("[/data]", "/data").encode(),
     "an empty section": f"---\n{CLEAN}log:\n\n".encode(),
+    "long comments": ("# A note.\n" * 5000 + CLEAN).encode(),
     "other spellings": CLEAN.replace("1Gi", "1024 MiB").replace("250ms", "0.25").encode(),
 }
+ALIAS_BOMB = "a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(12))
 FAULTS = {
     "intervall: 1s": "line 1: intervall: no such setting; did you mean interval?",
     "log: {}\ninterval: soon": "line 2: interval: 'soon' is not a duration",
@@ -48,6 +50,18 @@ FAULTS = {
     "volumes: {budgets: [{path: /a}]}": "volumes.budgets[0]: size is missing",
     "volumes: {paths: [" + "/a," * 1001 + "]}": "more than 1,000 items",
     "[" * 5000: "nested too deeply",
+    "volumes: {paths: [" + "a," * 500_000 + "]}": "line 1: more than 20,000 keys and values",
+    ALIAS_BOMB: "more than 20,000 keys and values, with aliases written out",
+    f"volumes: {{exclude: [&a {'x' * 30_000}{', *a' * 9}]}}": "more than 262,144 characters",
+    "listen: " + "ab " * 300_000: "a value is longer than 32,768 characters",
+    "log: &a {<<: *a}": "an alias is inside its own anchor",
+    "log: {<<: json}": "log: expected `name: value` lines",
+    'listen: "\\UFFFFFFFF"': "not valid YAML",
+    f"workers: {{patterns: [{{name: a, process: '{'(' * 5000}'}}]}}": "is not a regular expression",
+    "workers:\n  pids:\n    -\n    - 0": "line 4: workers.pids[1]: must be >= 1",
+    "model: {gpu_memory_fraction: half}": "model.gpu_memory_fraction: must be a number",
+    "model: {workers: 1.5}": "model.workers: must be a whole number",
+    "identity: {labels: {team: [a]}}": "identity.labels.team: takes one value",
     "#" * (2**20 + 1): "larger than 1 MiB",
 }
 
@@ -82,6 +96,49 @@ def test_an_error_names_the_key_and_the_cause(tmp_path, content, message):
         load(tmp_path, content)
     assert str(error.value).startswith(str(tmp_path / "headroom.yaml"))
     assert message in str(error.value)
+
+
+def test_numbers_and_text_keep_their_spellings(tmp_path):
+    content = (
+        "workers: {pids: [+5, 007, 10_000]}\nthresholds: {peak_ratio: .2}\nidentity: {pod: no, node: 1:30}"
+    )
+
+    config = load(tmp_path, content)
+
+    assert (config.workers.pids, config.thresholds.peak_ratio) == ((5, 7, 10_000), 0.2)
+    assert (config.identity.pod, config.identity.node) == ("no", "1:30")
+
+
+def test_merge_keys_fill_in_what_a_mapping_leaves_out(tmp_path):
+    content = """
+    delivery:
+      webhooks:
+        - &a {url: 'http://a', severity: critical}
+        - &b {url: 'http://b', severity: warning, token: t}
+        - {URL: 'http://c', <<: *a}
+        - {<<: [*a, *b]}
+    """
+
+    merged = load(tmp_path, content).delivery.webhooks[2:]
+
+    assert [(hook.url, hook.severity, hook.token) for hook in merged] == [
+        ("http://c", "critical", None),
+        ("http://a", "critical", "t"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("environment", "message"),
+    [
+        ({"HEADROOM_VOLUME": "[" * 5000}, "HEADROOM_VOLUME, line 1: nested too deeply"),
+        ({"HEADROOM_VOLUME": "a," * 60_000}, "HEADROOM_VOLUME: volumes.paths: more than 1,000 items"),
+        (dict.fromkeys(("HEADROOM_VOLUME", "HEADROOM_SLACK"), f"[{'a,' * 11_000}]"), "more than 20,000 keys"),
+    ],
+    ids=["nesting", "commas", "all variables together"],
+)
+def test_variables_have_the_limits_of_a_file(environment, message):
+    with pytest.raises(InputError, match=message):
+        load_config(environment=environment)
 
 
 def test_a_syntax_error_does_not_quote_the_line(tmp_path):

@@ -1,13 +1,17 @@
-"""Builds typed settings from YAML nodes, with errors that name the place, the key and the cause.
+"""Turns YAML nodes into typed settings, with errors that name the place, the key and the cause.
 
-YAML's own guesses at types are not used: the schema says whether `no` or `1:30` is text.
+`msgspec.convert` builds and validates the settings. It takes one spelling of each, so the others that people
+write (`State-Dir`, `yes`, a list of one without brackets) are normalized first.
 """
 
 import difflib
+import functools
 import os
+import re
 import types
 import typing
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
@@ -18,24 +22,28 @@ import yaml
 from headroom.errors import InputError
 from headroom.units import Duration, Size, parse_duration, parse_size
 
-LEFT_OUT = "left out"  # The tag of a node that is to be passed over.
+LEFT_OUT = "left out"  # The tag of a node that is to be skipped.
 MAX_ITEMS = 1000
-MAX_VALUES = 100_000  # Aliases let a small file spell a vast one.
-_TRUTH = {
-    "true": True,
-    "yes": True,
-    "on": True,
-    "1": True,
-    "false": False,
-    "no": False,
-    "off": False,
-    "0": False,
+MAX_PATH_LENGTH = 4096
+
+_MERGE_TAG = "tag:yaml.org,2002:merge"
+_BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
+    ("false", "no", "off", "0"), False
+)
+_PLAIN_CAUSES = {  # For msgspec's messages, which speak of Python's types.
+    r"Expected `int[^`]*`, got `str`": "must be a whole number",
+    r"Expected `float[^`]*`, got `str`": "must be a number, such as 0.5",
+    r"Expected `bool[^`]*`, got `str`": "must be true or false",
+    r"Expected `\w+` (.+)": r"must be \1",
+    r"Object missing required field `(\w+)`": r"\1 is missing",
 }
 
 Section = TypeVar("Section", bound=msgspec.Struct)
 
 
 class SettingError(InputError):
+    """A fault in one setting. `node` is what to leave out to be rid of it."""
+
     def __init__(self, message: str, key: str, node: yaml.Node) -> None:
         super().__init__(message)
         self.key, self.node = key, node
@@ -69,76 +77,116 @@ def required_type(kind: Any) -> Any:
 
 
 class Converter:
+    """Builds a section from a file's nodes and from `overrides`, which are by dotted key and win."""
+
     def __init__(self, overrides: Mapping[str, Given]) -> None:
-        self._overrides = overrides  # By dotted key; they win over the file.
-        self._values_left = MAX_VALUES
+        self._overrides = overrides
+        # The key and source of each value, by its path in msgspec's errors. Paths do not count empty items.
+        self._sources: dict[str, tuple[str, Given]] = {}
 
     def section(self, kind: type[Section], given: Given | None, key: str = "") -> Section:
-        fields = {field.name: field for field in msgspec.structs.fields(kind)}
-        entries = self._entries(given, key, fields) if given else {}
-        values, used = {}, {}
-        for name, field in fields.items():
-            inner_key = f"{key}.{name}".lstrip(".")
-            inner = self._overrides.get(inner_key) or entries.get(name)
-            if inner and _is_null(inner.node):
-                inner = None
-            if inner:
-                used[name] = inner
-                values[name] = self._value(field.type, inner, inner_key)
-            elif is_section(field.type) and not field.required:
-                values[name] = self.section(field.type, None, inner_key)
-            elif field.required and given:
-                raise given.error(key, f"{name} is missing")
+        self._sources = {"": (key, given)} if given else {}
+        data = self._normalize_section(kind, given, key, "")
         try:
-            return kind(**values)
-        except ValueError as error:
-            # A section's own checks begin with the setting's name.
-            blamed = used.get(str(error).partition(" ")[0]) or given or next(iter(used.values()))
-            raise blamed.error(key, str(error)) from None
+            return msgspec.convert(data, kind, dec_hook=lambda custom, text: _PARSERS[custom](text))
+        except msgspec.ValidationError as error:
+            raise self._locate(error) from None
 
-    def _entries(self, given: Given, key: str, names: Iterable[str]) -> dict[str, Given]:
-        entries = {}
-        for name_node, value in _pairs(given, key):
-            at_name = given.child(name_node)
-            name = name_node.value.strip().lower().replace("-", "_").replace(" ", "_")
-            inner_key = f"{key}.{name[:64]}".lstrip(".")
-            if name not in names:
-                close = difflib.get_close_matches(name[:64], list(names), n=1)
-                hint = f"did you mean {close[0]}?" if close else f"the settings here are {', '.join(names)}"
-                raise at_name.error(inner_key, f"no such setting; {hint}")
-            if name in entries:
-                raise at_name.error(inner_key, "is given twice")
-            entries[name] = given.child(value)
-        return entries
+    def _locate(self, error: msgspec.ValidationError) -> InputError:
+        """The same fault in the user's terms, at the line, variable or flag that caused it."""
+        located = re.fullmatch(r"(.*) - at `\$([^`]*)`", str(error), re.DOTALL)
+        cause, path = located.groups() if located else (str(error), "")
+        for pattern, plain in _PLAIN_CAUSES.items():
+            if match := re.fullmatch(pattern, cause):
+                cause = match.expand(plain)
+        # A section that only flags or variables set has no source of its own.
+        inside = (source for inner, (_, source) in self._sources.items() if inner.startswith(f"{path}."))
+        key, given = self._sources.get(path) or (path.lstrip("."), next(inside))
+        # A section's own checks begin with the setting's name.
+        _, given = self._sources.get(f"{path}.{cause.partition(' ')[0]}", (key, given))
+        return given.error(key, cause)
 
-    def _value(self, kind: Any, given: Given, key: str) -> Any:
-        self._values_left -= 1
-        if self._values_left < 0:
-            raise given.error(key, f"more than {MAX_VALUES:,} values")
+    def _normalize_section(self, kind: Any, given: Given | None, key: str, path: str) -> dict[str, Any]:
+        fields = _fields(kind)
+        entries = _entries(given, key, functools.partial(_field_name, fields, key)) if given else {}
+        data = {}
+        for name, field in fields.items():
+            inner_key, inner_path = f"{key}.{name}".lstrip("."), f"{path}.{name}"
+            inner = self._overrides.get(inner_key) or entries.get(name)
+            if inner and not _is_null(inner.node):
+                data[name] = self._normalize(field.type, inner, inner_key, inner_path)
+            elif is_section(field.type) and not field.required:
+                data[name] = self._normalize_section(field.type, None, inner_key, inner_path)
+        return data
+
+    def _normalize(self, kind: Any, given: Given, key: str, path: str) -> Any:
+        self._sources[path] = key, given
         kind, node = required_type(kind), given.node
-        container = typing.get_origin(kind)
         if is_section(kind):
-            return self.section(kind, _spelled_out(kind, given), key)
-        if container in (tuple, list):
+            return self._normalize_section(kind, _expand_shorthand(kind, given), key, path)
+        if typing.get_origin(kind) in (tuple, list):
             items = node.value if isinstance(node, yaml.SequenceNode) else [node]
             if len(items) > MAX_ITEMS:
                 raise given.error(key, f"more than {MAX_ITEMS:,} items")
-            item_kind = typing.get_args(kind)[0]
             present = [(index, item) for index, item in enumerate(items) if not _is_null(item)]
-            return container(self._value(item_kind, given.child(item), f"{key}[{i}]") for i, item in present)
-        if container is dict:
-            value_kind = typing.get_args(kind)[1]
-            pairs = _pairs(given, key)
-            return {k.value: self._value(value_kind, given.child(v), f"{key}.{k.value}") for k, v in pairs}
+            return [
+                self._normalize(typing.get_args(kind)[0], given.child(item), f"{key}[{i}]", f"{path}[{kept}]")
+                for kept, (i, item) in enumerate(present)
+            ]
+        if typing.get_origin(kind) is dict:
+            return {
+                name: self._normalize(typing.get_args(kind)[1], value, f"{key}.{name}", f"{path}[...]")
+                for name, value in _entries(given, key).items()
+            }
         if not isinstance(node, yaml.ScalarNode):
             raise given.error(key, "takes one value, not a list or a section")
-        try:
-            return _scalar(kind, node.value)
-        except ValueError as error:
-            raise given.error(key, str(error)) from None
+        return _normalize_scalar(kind, given, key)
 
 
-def _spelled_out(kind: Any, given: Given) -> Given:
+@functools.cache
+def _fields(kind: type[msgspec.Struct]) -> dict[str, msgspec.structs.FieldInfo]:
+    return {field.name: field for field in msgspec.structs.fields(kind)}
+
+
+def _field_name(fields: Mapping[str, object], key: str, written: Given) -> str:
+    """The field that a key stands for, in any letter case and with dashes or spaces."""
+    name: str = re.sub("[- ]", "_", written.node.value.strip().lower())[:64]
+    if name not in fields:
+        close = difflib.get_close_matches(name, list(fields), n=1)
+        hint = f"did you mean {close[0]}?" if close else f"the settings here are {', '.join(fields)}"
+        raise written.error(f"{key}.{name}".lstrip("."), f"no such setting; {hint}")
+    return name
+
+
+def _entries(given: Given, key: str, field_name: Callable[[Given], str] | None = None) -> dict[str, Given]:
+    """A mapping's values by name. Its own win over those that `<<` merges in; the first merged wins next."""
+    own: dict[str, Given] = {}
+    merged: dict[str, Given] = {}
+    for written, value in _pairs(given, key):
+        if written.node.tag == _MERGE_TAG:
+            for source in value.node.value if isinstance(value.node, yaml.SequenceNode) else [value.node]:
+                if source.tag != LEFT_OUT:
+                    merged = _entries(given.child(source), key, field_name) | merged
+            continue
+        name = field_name(written) if field_name else written.node.value
+        if field_name and name in own:
+            raise written.error(f"{key}.{name}".lstrip("."), "is given twice")
+        own[name] = value
+    return merged | own
+
+
+def _pairs(given: Given, key: str) -> Iterator[tuple[Given, Given]]:
+    node = given.node
+    if not isinstance(node, yaml.MappingNode) or not all(
+        isinstance(name, yaml.ScalarNode) for name, _ in node.value
+    ):
+        raise given.error(key, "expected `name: value` lines, with a space after each colon")
+    for name, value in node.value:
+        if LEFT_OUT not in (name.tag, value.tag):
+            yield given.child(name), given.child(value)
+
+
+def _expand_shorthand(kind: Any, given: Given) -> Given:
     """A section may name, as its `shorthand`, the setting that a lone value stands for."""
     node = given.node
     if not (isinstance(node, yaml.ScalarNode) and hasattr(kind, "shorthand")):
@@ -147,57 +195,31 @@ def _spelled_out(kind: Any, given: Given) -> Given:
     return given.child(yaml.MappingNode("tag:yaml.org,2002:map", [(name, node)], node.start_mark))
 
 
-def _pairs(given: Given, key: str) -> list[tuple[yaml.ScalarNode, yaml.Node]]:
-    node = given.node
-    if not isinstance(node, yaml.MappingNode) or not all(
-        isinstance(k, yaml.ScalarNode) for k, _ in node.value
-    ):
-        raise given.error(key, "expected `name: value` lines, with a space after each colon")
-    return [pair for pair in node.value if LEFT_OUT not in (pair[0].tag, pair[1].tag)]
-
-
 def _is_null(node: yaml.Node) -> bool:
     return node.tag in ("tag:yaml.org,2002:null", LEFT_OUT)
 
 
-def _boolean(text: str) -> bool:
-    if text.strip().lower() not in _TRUTH:
-        raise ValueError("must be true or false")
-    return _TRUTH[text.strip().lower()]
+def _normalize_scalar(kind: Any, given: Given, key: str) -> Any:
+    """Text that is not a spelling of its type stays text, for msgspec to refuse."""
+    text: str = given.node.value
+    word = text.strip().lower()
+    if typing.get_origin(kind) is Literal:
+        choices = {str(choice).lower(): choice for choice in typing.get_args(kind)}
+        if word not in choices:  # msgspec would not list them.
+            listed = ", ".join(map(str, choices.values()))
+            raise given.error(key, f"must be {'one of ' if len(choices) > 1 else ''}{listed}")
+        return choices[word]
+    bare = typing.get_args(kind)[0] if typing.get_origin(kind) is Annotated else kind
+    if bare in (int, float):
+        with suppress(ValueError):
+            return bare(text)  # Unlike msgspec, Python takes .5, +5 and 10_000.
+    return _BOOLEANS.get(word, text) if bare is bool else text
 
 
-def _path(text: str) -> Path:
-    if not text or "\0" in text or len(text) > 4096:
+def _parse_path(text: str) -> Path:
+    if not text or "\0" in text or len(text) > MAX_PATH_LENGTH:
         raise ValueError("is not a path")
     return Path(os.path.expanduser(text))
 
 
-_PARSERS: dict[Any, Callable[[str], Any]] = {
-    Size: parse_size,
-    Duration: parse_duration,
-    bool: _boolean,
-    Path: _path,
-    str: str,
-}
-
-
-def _scalar(kind: Any, text: str) -> Any:
-    if typing.get_origin(kind) is Literal:
-        choices = typing.get_args(kind)
-        chosen = next((choice for choice in choices if str(choice).lower() == text.strip().lower()), None)
-        if chosen is None:
-            raise ValueError(f"must be {'one of ' if len(choices) > 1 else ''}{', '.join(map(str, choices))}")
-        return chosen
-    if kind in _PARSERS:
-        return _PARSERS[kind](text)
-    bare = typing.get_args(kind)[0] if typing.get_origin(kind) is Annotated else kind
-    try:
-        value = bare(text) if bare in (int, float) else text
-    except ValueError:
-        raise ValueError(
-            "must be a whole number" if bare is int else "must be a number, such as 0.5"
-        ) from None
-    try:
-        return msgspec.convert(value, kind)
-    except msgspec.ValidationError as error:
-        raise ValueError(f"must be {str(error).rpartition('` ')[2]}") from None
+_PARSERS: dict[type, Callable[[str], Any]] = {Size: parse_size, Duration: parse_duration, Path: _parse_path}

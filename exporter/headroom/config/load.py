@@ -2,16 +2,19 @@
 
 import argparse
 import os
+import re
 import typing
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import msgspec
 import yaml
 
-from headroom.config.convert import LEFT_OUT, Converter, Given, Section, SettingError, is_section
+from headroom.config.convert import LEFT_OUT, MAX_ITEMS, Converter, Given, Section, SettingError, is_section
 from headroom.config.schema import DEFAULT_LISTEN, Config
+from headroom.config.yaml_reader import YamlReader
 from headroom.errors import InputError
 from headroom.units import MIB
 
@@ -22,6 +25,8 @@ PREFIX = "HEADROOM_"
 
 @dataclass(frozen=True, slots=True)
 class Flag:
+    """A command-line flag, and the dotted key of the setting that it sets."""
+
     name: str
     key: str
     metavar: str
@@ -70,23 +75,25 @@ def from_args(args: argparse.Namespace) -> Config:
 
 
 def from_flags_alone(args: argparse.Namespace) -> Config:
+    """Settings from the flags, without the variables or the file."""
     return load_config(None, _flag_values(args), {})
 
 
 def usable_from_args(args: argparse.Namespace) -> tuple[Config, list[InputError]]:
-    """The settings less each bad one, and the faults. A bad flag still raises InputError."""
+    """The settings with each bad one left out, and the faults. A bad flag still raises InputError."""
     faults: list[InputError] = []
     overrides: dict[str, Given] = {}
+    reader = YamlReader()
     for variable, text in os.environ.items():
         try:
-            overrides |= _from_environment({variable: text}) if variable.startswith(PREFIX) else ()
+            overrides |= _from_environment({variable: text}, reader) if variable.startswith(PREFIX) else ()
         except InputError as error:
             faults.append(error)
     overrides |= _from_flags(_flag_values(args))
     root = None
     try:
         if file := args.config or os.environ.get(f"{PREFIX}CONFIG"):
-            root = _read_file(Path(file))
+            root = _read_file(Path(file), reader)
     except InputError as error:
         faults.append(error)
     while len(faults) < MAX_FAULTS:
@@ -115,19 +122,20 @@ def load_config(
     flags: Mapping[str, str | Sequence[str] | None] | None = None,
     environment: Mapping[str, str] = os.environ,
 ) -> Config:
-    """Raise InputError on any fault."""
-    overrides = dict(_from_environment(environment)) | dict(_from_flags(flags or {}))
+    """Settings from `flags`, `environment` and `file`, in that order. Raise InputError on any fault."""
+    reader = YamlReader()
+    overrides = dict(_from_environment(environment, reader)) | dict(_from_flags(flags or {}))
     if file is None and (named := environment.get(f"{PREFIX}CONFIG")):
         file = Path(named)
-    return Converter(overrides).section(Config, _read_file(file) if file else None)
+    return Converter(overrides).section(Config, _read_file(file, reader) if file else None)
 
 
 def load_section(kind: type[Section], file: Path) -> Section:
     """Read another YAML file by the same rules."""
-    return Converter({}).section(kind, _read_file(file))
+    return Converter({}).section(kind, _read_file(file, YamlReader()))
 
 
-def _read_file(file: Path) -> Given | None:
+def _read_file(file: Path, reader: YamlReader) -> Given | None:
     try:
         with file.open("rb") as stream:
             content = stream.read(MAX_FILE_BYTES + 1)
@@ -135,33 +143,11 @@ def _read_file(file: Path) -> Given | None:
         raise InputError(f"{file}: {error.strerror}") from None
     if len(content) > MAX_FILE_BYTES:
         raise InputError(f"{file}: larger than 1 MiB, the limit for a config file")
-    node = _compose(content, str(file))
+    node = reader.parse(content, str(file))
     return Given(node, str(file), in_file=True) if node and node.value else None
 
 
-def _compose(content: str | bytes, origin: str) -> yaml.Node | None:
-    # PyYAML's own messages quote the line, which may hold a secret.
-    try:
-        node: yaml.Node | None = yaml.compose(content, yaml.SafeLoader)
-    except yaml.MarkedYAMLError as error:
-        place = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{origin}{place}: not valid YAML: {_yaml_problem(error)}") from None
-    except yaml.YAMLError:
-        raise InputError(f"{origin}: not UTF-8 or UTF-16 text; save it as UTF-8") from None
-    except RecursionError:
-        raise InputError(f"{origin}: nested too deeply") from None
-    return node
-
-
-def _yaml_problem(error: yaml.MarkedYAMLError) -> str:
-    if "'\\t'" in str(error.problem):
-        return "indent with spaces, not tabs"
-    if error.problem_mark and "\xa0" in (error.problem_mark.buffer or ""):
-        return "it holds a no-break space, as text copied from a web page may; retype the spaces"
-    return str(error.problem)
-
-
-def _from_environment(environment: Mapping[str, str]) -> Iterator[tuple[str, Given]]:
+def _from_environment(environment: Mapping[str, str], reader: YamlReader) -> Iterator[tuple[str, Given]]:
     """Other HEADROOM_* names are ignored: Kubernetes sets several for any Service called headroom."""
     containers = dict(_settings(Config))
     names = [(key.replace(".", "_"), key) for key in containers] + [(f.attribute, f.key) for f in FLAGS]
@@ -172,9 +158,10 @@ def _from_environment(environment: Mapping[str, str]) -> Iterator[tuple[str, Giv
         if containers[key] not in (tuple, list, dict):
             node: yaml.Node | None = _text_node(text)
         elif text.startswith(("[", "{")):
-            node = _compose(text, variable)
+            node = reader.parse(text, variable)
         else:
-            node = _text_node([item.strip() for item in text.split(",") if item.strip()])
+            items = (item[0].strip() for item in re.finditer(r"[^,\s][^,]*", text))
+            node = _text_node(list(islice(items, MAX_ITEMS + 1)))  # One too many is enough to be refused.
         if node:
             yield key, Given(node, variable)
 

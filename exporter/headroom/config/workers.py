@@ -21,7 +21,7 @@ class WorkerPattern(msgspec.Struct, frozen=True, kw_only=True):
         for key, pattern in (("process", self.process), ("command_line", self.command_line)):
             try:
                 re.compile(pattern or "")
-            except (re.error, OverflowError) as error:
+            except (re.error, OverflowError, RecursionError) as error:
                 raise ValueError(f"{key} is not a regular expression: {error}") from None
 
 
