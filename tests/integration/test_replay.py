@@ -103,17 +103,20 @@ def test_svg_does_not_overwrite_an_input(leak):
 def test_progress_shows_only_once_the_work_is_long(monkeypatch):
     ours, theirs = pty.openpty()
     with open(theirs, "w") as terminal:
-        monkeypatch.setattr(progress.sys, "stderr", terminal)
+        monkeypatch.setenv("TERM", "xterm")
+        monkeypatch.setattr("sys.stderr", terminal)
         line = progress.ProgressLine()
         line.show("early", 0.1)
         monkeypatch.setattr(progress.time, "monotonic", lambda: 1e12)
-        line.show("reading", 0.5)
+        line.show("reading [red]", 0.5)
         line.clear()
         monkeypatch.undo()
-    shown = os.read(ours, 1000)
+    shown = os.read(ours, 4096)
     os.close(ours)
 
-    assert shown.startswith(b"\rreading [############............] 50%")
+    assert b"early" not in shown
+    assert b"reading [red]" in shown
+    assert b"50%" in shown
 
 
 @pytest.fixture(scope="module")

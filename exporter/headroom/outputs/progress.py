@@ -1,34 +1,56 @@
 """Progress on standard error, for work that turns out to be long."""
 
-import sys
 import time
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from headroom.text import printable
 
-_BAR_WIDTH = 24
+BAR_DELAY_SECONDS = 1
+REDRAW_SECONDS = 0.1
+LOG_INTERVAL_SECONDS = 5
 
 
 class ProgressLine:
-    """A terminal gets one line, redrawn, after a second; a log gets a line every five seconds."""
+    """A terminal gets a progress bar after a second; a log gets a line every five seconds."""
 
     def __init__(self) -> None:
-        self._terminal = sys.stderr.isatty()
-        self._due = time.monotonic() + (1 if self._terminal else 5)
-        self._drawn = False
+        self._console = Console(stderr=True)
+        self._bar: Progress | None = None
+        delay = BAR_DELAY_SECONDS if self._console.is_interactive else LOG_INTERVAL_SECONDS
+        self._due = time.monotonic() + delay
 
     def show(self, doing: str, share: float) -> None:
+        """Report that `share` of the work is done. 0 shows activity without a percentage."""
         if time.monotonic() < self._due:
             return
-        self._due = time.monotonic() + (0.1 if self._terminal else 5)
         doing = printable(doing if len(doing) <= 44 else f"{doing[:20]}...{doing[-21:]}")
-        if self._terminal:
-            bar = "#" * round(share * _BAR_WIDTH)
-            print(f"\r{doing} [{bar:.<{_BAR_WIDTH}}] {share:.0%}\x1b[K", end="", file=sys.stderr, flush=True)
-            self._drawn = True
+        if self._console.is_interactive:
+            self._due = time.monotonic() + REDRAW_SECONDS
+            self._draw(doing, share)
         else:
-            print(f"headroom: {doing}: {share:.0%}", file=sys.stderr)
+            self._due = time.monotonic() + LOG_INTERVAL_SECONDS
+            self._console.out(f"headroom: {doing}" + (f": {share:.0%}" if share else ""), highlight=False)
 
     def clear(self) -> None:
-        if self._drawn:
-            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
-            self._drawn = False
+        """Erase the bar. A later `show` draws a new one."""
+        if self._bar:
+            self._bar.stop()
+            self._bar = None
+
+    def _draw(self, doing: str, share: float) -> None:
+        if self._bar is None:
+            self._bar = Progress(
+                TextColumn("{task.description}", markup=False),
+                BarColumn(),
+                TaskProgressColumn(),
+                console=self._console,
+                auto_refresh=False,
+                transient=True,
+                redirect_stdout=False,
+            )
+            self._bar.add_task(doing, total=None)
+            self._bar.start()
+        task = self._bar.task_ids[0]
+        self._bar.update(task, description=doing, completed=share, total=1 if share else None, refresh=True)
