@@ -214,6 +214,12 @@ REFUSED = {
     "next to no capacity": (table("time,used,capacity", "1,1e-320", "1,0"), "is 0"),
     "a workbook": (b"PK\x03\x04...", "save it as CSV"),
     "one endless line": ("x" * MIB, "longer than 1 MiB"),
+    "one endless row": (CLEAN + ROWS * 100 + '"a\n",' * MIB, "a row is longer than 1 MiB"),
+    "endless columns": ("a," * 20_000 + "\n", "more than 10,000 columns"),
+    "an endless title": (table(f"time,used {'x' * 40_000},limit", "1,2", "1,2"), "32,768 characters"),
+    "endless nesting": ('{"data":' + "[" * 100_000, "nested more than 32 levels"),
+    "an endless string": ('{"data":"' + "x" * 2 * MIB, "longer than 1 MiB"),
+    "endless labels": (matrix((dict.fromkeys(map(str, range(10_000)), "x"), 1, 2)), "32,768 characters"),
     "cut JSON": (matrix(({}, 1, 2))[:-9], "cut short"),
     "other JSON": ('{"panels": []}', "not the JSON of a Prometheus range query"),
     "an instant query": (matrix().replace("matrix", "vector"), "query_range"),
@@ -225,6 +231,14 @@ REFUSED = {
 def test_refuses_with_the_cause(read, content, cause):
     with pytest.raises(InputError, match=cause):
         read(content)
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+def test_lines_are_whole_wherever_a_read_ends(read, monkeypatch, ending):
+    monkeypatch.setattr("headroom.history.files.CHUNK_BYTES", 2)
+
+    with pytest.raises(InputError, match="line 4: 'lots'"):
+        read(f"{CLEAN}{T + 90},lots,4".replace("\n", ending).encode("utf-16"))
 
 
 def test_a_later_row_settles_an_ambiguous_date_or_number(read):

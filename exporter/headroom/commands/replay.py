@@ -103,7 +103,7 @@ def run(args: argparse.Namespace) -> int:
         try:
             outcomes = _replay_input(source, options, thresholds, progress)
         except InputError as error:
-            _tell(f"{source.name}: {error}")
+            _warn(f"{source.name}: {error}")
             status = BAD_INPUT
             continue
         titled = [(_title(source.name, outcome), outcome) for outcome in outcomes]
@@ -151,10 +151,10 @@ def _replay_input(
         finally:
             progress.clear()
             for note in dict.fromkeys(recording.notes):
-                _tell(f"{source.name}: {note}")
+                _warn(f"{source.name}: {note}")
 
 
-def _tell(message: str) -> None:
+def _warn(message: str) -> None:
     print(f"headroom: {printable(message)}", file=sys.stderr)
 
 

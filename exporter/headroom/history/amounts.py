@@ -22,7 +22,7 @@ _WELL_FORMED = {
 
 
 class AmbiguousNumberError(ArithmeticError):
-    """Not a ValueError, which means that the text is no number at all."""
+    """A number that can be read in two ways. Not a ValueError, which means that it is no number at all."""
 
 
 def parse_unit(text: str) -> int:
@@ -43,7 +43,7 @@ def looks_like_amount(text: str) -> bool:
 
 
 class Amounts:
-    """Reads one table's numbers. `survey` gives them all, should one such as 1,234 not explain itself."""
+    """Parses one table's numbers. `survey` yields them all, to find the decimal mark if one is like 1,234."""
 
     def __init__(self, decimal_mark: str | None, delimiter: str, survey: Callable[[], Iterable[str]]) -> None:
         self._mark = decimal_mark
@@ -84,7 +84,8 @@ class Amounts:
     def _settle_mark(self, digits: str) -> str:
         if not _EITHER_WAY.fullmatch(digits) or ("." in digits and self._point_is_decimal):
             return "."
-        numbers = (match[1].translate(_GROUPING) for match in map(_AMOUNT.fullmatch, self._survey()) if match)
+        cells = (cell for cell in self._survey() if len(cell) <= MAX_TEXT_LENGTH)
+        numbers = (match[1].translate(_GROUPING) for match in map(_AMOUNT.fullmatch, cells) if match)
         self._mark = next(filter(None, map(_mark_shown_by, numbers)), None)
         if self._mark is None:
             raise AmbiguousNumberError(

@@ -1,14 +1,13 @@
-"""Opens a file of history, and reads it as what it is."""
+"""Reads a file or a pipe of recorded usage, as CSV or as Prometheus's JSON."""
 
-import codecs
+import io
 import os
+import stat
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
-from typing import TextIO
 
 import ijson
 
@@ -16,16 +15,17 @@ from headroom.errors import InputError
 from headroom.history.matrix import MatrixReader
 from headroom.history.options import ReadOptions
 from headroom.history.recording import Recording
-from headroom.history.table import read_table
-from headroom.units import GIB, MIB
+from headroom.history.table import MAX_LINE_LENGTH, read_table
+from headroom.text import decode_chunks, decode_text
+from headroom.units import GIB, KIB
+
+MAX_PIPED_BYTES = 16 * GIB
+CHUNK_BYTES = 64 * KIB
 
 _NOT_TEXT = {
     b"PK\x03\x04": "a spreadsheet or a zip archive; save it as CSV",
     b"\x1f\x8b": "compressed; pipe it through zcat",
 }
-
-MAX_PIPED_BYTES = 16 * GIB
-MAX_LINE_LENGTH = MIB
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,65 +34,67 @@ class FileInput:
     options: ReadOptions
 
     def read(self, recording: Recording, advance: Callable[[float], None]) -> None:
-        """`advance` is told the share that is done."""
+        """Add the samples to `recording`. `advance` is told the share that is done, or 0 for a pipe."""
         try:
-            with _rereadable(self.name) as path:
-                _read(path, recording, self.options, advance)
+            with ExitStack() as files:
+                source = _Rereadable(self.name, files, advance)
+                start = next(source.chunks(), b"")[: 4 * KIB]
+                _check_is_text(start)
+                if decode_text(start).lstrip().startswith(("{", "[")):
+                    as_utf8 = map(str.encode, decode_chunks(source.chunks()))
+                    MatrixReader(recording, self.options.unit).read(ijson.from_iter(as_utf8))
+                else:
+                    read_table(lambda: _split_lines(decode_chunks(source.chunks())), recording, self.options)
         except OSError as error:
             raise InputError(error.strerror or str(error)) from None
 
 
-@contextmanager
-def _rereadable(name: str) -> Iterator[str]:
-    """A table may be read more than once, which a pipe does not allow."""
-    if name != "-" and os.path.isfile(name):
-        yield name
-        return
-    with open(sys.stdin.fileno() if name == "-" else name, "rb", closefd=name != "-") as pipe:
-        start = pipe.read(4096)
-        _check_is_text(start)
-        with tempfile.NamedTemporaryFile(prefix="headroom-") as copy:
-            copy.write(start)
-            while chunk := pipe.read(MIB):
-                if copy.write(chunk) and copy.tell() > MAX_PIPED_BYTES:
-                    raise InputError("the input is longer than 16 GiB")
-            copy.flush()
-            yield copy.name
+class _Rereadable:
+    """A table is read more than once, so what is taken from a pipe is kept in a temporary file."""
 
+    def __init__(self, name: str, files: ExitStack, advance: Callable[[float], None]) -> None:
+        is_stdin = name == "-"
+        opened = open(sys.stdin.fileno() if is_stdin else name, "rb", closefd=not is_stdin)  # noqa: SIM115
+        status = os.fstat(files.enter_context(opened).fileno())
+        self._pipe = opened if is_stdin or not stat.S_ISREG(status.st_mode) else None
+        self._file = files.enter_context(tempfile.TemporaryFile()) if self._pipe else opened  # noqa: SIM115
+        self._size = 0 if self._pipe else status.st_size
+        self._advance = advance
 
-def _encoding(start: bytes) -> str:
-    """Grafana's "Download for Excel" writes UTF-16, as PowerShell's `>` does."""
-    return "utf-16" if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    def chunks(self) -> Iterator[bytes]:
+        """From the start. Several of these may be in use at once."""
+        position = 0
+        while chunk := os.pread(self._file.fileno(), CHUNK_BYTES, position) or self._take_from_pipe():
+            position += len(chunk)
+            self._advance(min(position / self._size, 1) if self._size else 0)
+            yield chunk
+
+    def _take_from_pipe(self) -> bytes:
+        if self._pipe is None or not (chunk := self._pipe.read(CHUNK_BYTES)):
+            self._pipe, self._size = None, self._size or self._file.tell()
+            return b""
+        if self._file.tell() + len(chunk) > MAX_PIPED_BYTES:
+            raise InputError("the input is longer than 16 GiB")
+        self._file.write(chunk)
+        self._file.flush()
+        return chunk
 
 
 def _check_is_text(start: bytes) -> None:
     for magic, what in _NOT_TEXT.items():
         if start.startswith(magic):
             raise InputError(f"this is {what}")
-    if "\0" in start.decode(_encoding(start), "replace"):
+    if "\0" in decode_text(start):
         raise InputError("this is not text; save it as CSV or JSON, in UTF-8")
 
 
-def _read(path: str, recording: Recording, options: ReadOptions, advance: Callable[[float], None]) -> None:
-    with open(path, "rb") as raw:
-        start, size = raw.read(4096), os.fstat(raw.fileno()).st_size
-    _check_is_text(start)
-
-    def pieces(cut: Callable[[TextIO], str]) -> Iterator[str]:
-        with open(path, encoding=_encoding(start), errors="replace", newline="") as file:
-            for count, piece in enumerate(iter(partial(cut, file), "")):
-                if count % 64 == 0:
-                    advance(min(os.lseek(file.fileno(), 0, os.SEEK_CUR) / size, 1))
-                yield piece
-
-    if start.decode(_encoding(start), "replace").lstrip().startswith(("{", "[")):
-        chunks = map(str.encode, pieces(lambda file: file.read(16384)))
-        MatrixReader(recording, options.unit).read(ijson.from_iter(chunks))
-    else:
-        read_table(partial(pieces, _read_line), recording, options)
-
-
-def _read_line(file: TextIO) -> str:
-    if len(line := file.readline(MAX_LINE_LENGTH)) == MAX_LINE_LENGTH:
-        raise InputError("a line is longer than 1 MiB")
-    return line
+def _split_lines(chunks: Iterable[str]) -> Iterator[str]:
+    """Lines that end in LF, CRLF or CR, with their endings."""
+    last = ""
+    for chunk in chunks:
+        *lines, last = io.StringIO(last + chunk, newline="")  # The last may go on in the next chunk.
+        if len(lines[0] if lines else last) >= MAX_LINE_LENGTH:
+            raise InputError("a line is longer than 1 MiB")
+        yield from lines
+    if last:
+        yield last

@@ -12,6 +12,8 @@ from headroom.history.names import Role, role_of, words_of
 from headroom.history.options import ReadOptions
 from headroom.history.series import list_names
 
+MAX_COLUMNS = 10_000
+
 _DELIMITERS = "\t;,|"
 _TIME_WORDS = frozenset({"time", "timestamp", "ts", "date", "datetime", "epoch", "seconds", "t"})
 # A table with one row per series and time has columns like these. A comment splits nothing.
@@ -48,12 +50,9 @@ class Layout:
 
 
 def find_layout(lines: Sequence[str], options: ReadOptions) -> Layout:
-    """`lines` are the first of the file."""
+    """Work out a table's layout from its first `lines`."""
     delimiter = _find_delimiter(lines)
-    rows = [
-        [cell.strip() for cell in row]
-        for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    ]
+    rows = [_strip_cells(row) for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True)]
     first = next((index for index, row in enumerate(rows) if _is_data(row)), None)
     if first is None:
         raise InputError("there are no samples; expected rows of time,used,capacity, or Prometheus JSON")
@@ -71,16 +70,22 @@ def find_layout(lines: Sequence[str], options: ReadOptions) -> Layout:
         chosen[_index_of(options.capacity_column, header)] = "capacity"
     labels = [index for index in rest if index not in chosen and _is_label(header[index], index, data)]
     name = next((i for i in labels if header[i].lower().strip("_") in _NAME_COLUMNS - {"name"}), None)
-    numeric = [i for i in rest if i not in labels and (role_of(header[i]) or _is_numeric(i, data))]
-    values = {**dict.fromkeys(_keep(numeric, header, options)), **chosen}
+    numeric = [i for i in sorted({*rest} - {*labels}) if role_of(header[i]) or _is_numeric(i, data)]
+    values = {**dict.fromkeys(_columns_to_read(numeric, header, options)), **chosen}
     if not values:
         raise InputError(f"no column holds usage: {list_names(header)}; choose one with --column")
     unused = [header[index] for index in numeric if index not in values]
     return Layout(delimiter, header, first, times, [i for i in labels if i != name], name, values, unused)
 
 
+def _strip_cells(row: list[str]) -> list[str]:
+    if len(row) > MAX_COLUMNS and any(row[MAX_COLUMNS:]):
+        raise InputError(f"there are more than {MAX_COLUMNS:,} columns")
+    return [cell.strip() for cell in row[:MAX_COLUMNS]]  # A spreadsheet may pad a row with empty cells.
+
+
 def _find_delimiter(lines: Sequence[str]) -> str:
-    """The one that cuts the most lines into the same number of cells."""
+    """The delimiter that cuts the most lines into the same number of cells."""
     if declared := re.fullmatch(r'"?sep=(.)"?\s*', lines[0] if lines else ""):
         return declared[1]
 
@@ -93,11 +98,11 @@ def _find_delimiter(lines: Sequence[str]) -> str:
 
 
 def _is_data(row: list[str]) -> bool:
-    """A time and a number, which a title such as "Exported on,2025-01-31" does not have."""
+    """Whether a row has a time and a number, unlike a title such as "Exported on,2025-01-31"."""
     cells = [cell for cell in row if len(cell) < 100]
     amounts = {index for index, cell in enumerate(cells) if looks_like_amount(cell)}
     return not (row and row[0].startswith("#")) and any(
-        _TIME_LIKE.fullmatch(cell) and amounts - {index} for index, cell in enumerate(cells)
+        _TIME_LIKE.fullmatch(cell) and len(amounts) > (index in amounts) for index, cell in enumerate(cells)
     )
 
 
@@ -120,9 +125,9 @@ def _find_times(header: list[str], row: list[str], options: ReadOptions) -> list
     plain = [title.lower() for title in header]
     if "date" in plain and "time" in plain and re.match(r"\d\d?:\d\d", row[plain.index("time")]):
         return [plain.index("date"), plain.index("time")]
-    timelike = [index for index in range(len(header)) if _TIME_LIKE.fullmatch(row[index])]
+    timelike = {index for index in range(len(header)) if _TIME_LIKE.fullmatch(row[index][:100])}
     named = [index for index, title in enumerate(header) if _TIME_WORDS & set(words_of(title))]
-    dated = [index for index in timelike if not looks_like_amount(row[index])]
+    dated = [index for index in sorted(timelike) if not looks_like_amount(row[index])]
     found = sorted(named, key=lambda i: (plain[i] not in ("time", "timestamp"), i not in timelike)) + dated
     if not found and (role_of(header[0]) or 0 not in timelike):
         raise InputError(f"no column holds the time: {list_names(header)}; choose one with --time-column")
@@ -145,8 +150,8 @@ def _is_label(title: str, index: int, data: list[list[str]]) -> bool:
     return not _is_numeric(index, data) or repeats
 
 
-def _keep(numeric: list[int], header: list[str], options: ReadOptions) -> list[int]:
-    """Beside a column of usage, one whose name says nothing is something else."""
+def _columns_to_read(numeric: list[int], header: list[str], options: ReadOptions) -> list[int]:
+    """The numeric columns to read. If some are named as usage, those with unclear names are left out."""
     roles = {index: role_of(header[index]) for index in numeric}
     wanted: set[Role | None] = {"used", "available", "capacity", None}
     if options.columns:

@@ -23,16 +23,17 @@ _NOT_SUBJECT = _UNIT_WORDS.union(*_ROLE_WORDS.values())
 _WORD = re.compile(r"[KMGT]i?B\b|%|[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+|\d+")
 _KINDS: tuple[Kind, ...] = get_args(Kind)
 _NVIDIA_SMI_COLUMN = re.compile(r"memory\.(?:used|free) \[MiB\]")
-_LABEL = re.compile(r'([\w.]+)="((?:[^"\\]|\\.)*)"')
+_LABEL = re.compile(r'(?<![\w.])([\w.]+)="((?:[^"\\]|\\.)*)"')
 
 
 @lru_cache(maxsize=4096)
 def words_of(name: str) -> tuple[str, ...]:
-    """`node_memory_MemTotal_bytes{job="x"}` has five: its labels do not count."""
+    """Split a name into lower-case words, without its labels: `MemTotal_bytes{job="x"}` has three."""
     return tuple(word.lower() for word in _WORD.findall(name.partition("{")[0]))
 
 
 def role_of(name: str) -> Role | None:
+    """Whether a name speaks of usage, of what is available or of capacity; None if it is unclear."""
     words = set(words_of(name))
     roles = [role for role, spellings in _ROLE_WORDS.items() if words & spellings]
     if len(roles) == 2 and roles[1] == "capacity" and " - " not in name and not words & {"limit", "limits"}:
@@ -41,13 +42,13 @@ def role_of(name: str) -> Role | None:
 
 
 def role_of_query(query: str) -> Role | None:
-    """Arithmetic may turn what is free into what is used, so only a query without any has a role."""
+    """The role that a query's metric has. None if it has arithmetic, which may turn free into used."""
     bare = re.sub(r"\{.*?\}", "", query)
     return None if re.search(r"[-/*]", bare) else role_of(bare)
 
 
 def kind_of(stream: "Stream") -> Kind:
-    """Volumes and devices have rules of their own. All other memory is treated alike."""
+    """The kind of pool that a stream's name and labels suggest: a volume, a GPU, or else host memory."""
     for kind in _KINDS:
         if stream.labels.get("kind") == kind:
             return kind
@@ -75,7 +76,7 @@ class Stream:
 
     @classmethod
     def named(cls, name: str, labels: Mapping[str, str]) -> "Stream":
-        """Grafana names a column after its series, as in `metric{pod="a"}`."""
+        """A stream from a name that may hold labels, as Grafana's column titles do: `metric{pod="a"}`."""
         metric, brace, rest = name.partition("{")
         inline = dict(_LABEL.findall(rest)) if brace else {}
         if inline:

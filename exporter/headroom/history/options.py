@@ -1,4 +1,4 @@
-"""What the user says of an input, where the input itself does not."""
+"""The command-line options that say how to read an input."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""What the replay of one series leaves behind, in a size that does not depend on its length."""
+"""The result of replaying one series: its alerts, and its usage downsampled for a plot."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from headroom.history.series import Series
 from headroom.model import PoolId
 
 SLICES = 800  # One for each pixel of the picture.
-_PROGRESS_EVERY = 4096
+_SAMPLES_PER_PROGRESS_UPDATE = 4096
 
 
 @dataclass(slots=True)
@@ -32,7 +32,7 @@ class Outcome:
 
 
 def replay_series(series: Series, thresholds: Thresholds, advance: Callable[[float], None]) -> Outcome:
-    """`advance` is told the share that is done."""
+    """Replay `series`, telling `advance` the share that is done."""
     slices: list[Slice] = []
     firings, outlook = replay(PoolId(series.kind, series.name), _sliced(series, slices, advance), thresholds)
     return Outcome(series, slices, firings, outlook.seconds_left if outlook else None)
@@ -51,6 +51,6 @@ def _sliced(series: Series, slices: list[Slice], advance: Callable[[float], None
                 current.high = used
             elif used < current.low:
                 current.low = used
-        if count % _PROGRESS_EVERY == 0:
+        if count % _SAMPLES_PER_PROGRESS_UPDATE == 0:
             advance(count / series.count)
         yield sample

@@ -29,6 +29,8 @@ TIMEOUT_SECONDS = 130  # Just above Prometheus's own limit on a query, whose mes
 
 @dataclass(frozen=True, slots=True)
 class Span:
+    """The range and step of a query, in seconds."""
+
     start: float
     end: float
     step: float
@@ -71,12 +73,12 @@ def _parse_time(flag: str, text: str, now: float, options: ReadOptions) -> float
         raise InputError(f"{flag}: {error}") from None
 
 
-class _Refusal(msgspec.Struct):
+class _ErrorReply(msgspec.Struct):
     error: str
 
 
 class Prometheus:
-    """No message repeats the URL or the token: either may hold a secret."""
+    """A client for range queries. No error repeats the URL or the token: either may hold a secret."""
 
     def __init__(self, url: str, token: str | None = None) -> None:
         url = url.strip() if "://" in url else f"http://{url.strip()}"
@@ -116,7 +118,7 @@ class QueryInput:
     options: ReadOptions
 
     def read(self, recording: Recording, advance: Callable[[float], None]) -> None:
-        """`advance` is told the share that is done."""
+        """Add the query's samples to `recording`, telling `advance` the share that is done."""
         queries: list[tuple[str, Role | None]] = [(self.name, None)]
         if self.capacity_query:
             queries.append((self.capacity_query, "capacity"))
@@ -141,6 +143,8 @@ def _explain(error: urllib.error.HTTPError) -> str:
         return f"answered {error.code}; {_HOW_TO_SIGN_IN}"
     try:
         with error:
-            return f"refused the query: {msgspec.json.decode(error.read(65536), type=_Refusal).error[:300]}"
+            return (
+                f"refused the query: {msgspec.json.decode(error.read(65536), type=_ErrorReply).error[:300]}"
+            )
     except (ValueError, msgspec.DecodeError, OSError, http.client.HTTPException):
         return f"answered {error.code}; is this the address of Prometheus's HTTP API?"

@@ -9,14 +9,19 @@ from headroom.history.names import Stream
 
 MAX_STREAMS = 2000
 MAX_VALUES = 100_000_000
+MAX_NAME_LENGTH = 32_768  # Of one series, with its labels.
+MAX_TOTAL_NAME_LENGTH = 8_000_000
 
 Value = tuple[int, float, float]  # The stream's index, time, amount.
 
 
 class Recording:
+    """The streams of one input, their values, and notes for the user on how it was read."""
+
     def __init__(self) -> None:
         self.streams: list[Stream] = []
         self.notes: list[str] = []
+        self._total_name_length = 0
         # A database without a name lives in a 2 MB cache, and spills to a file that is already unlinked.
         self._database = sqlite3.connect("")
         self._database.executescript(
@@ -26,8 +31,14 @@ class Recording:
         )
 
     def add_stream(self, stream: Stream) -> int:
+        """Return the stream's index."""
         if len(self.streams) == MAX_STREAMS:
             raise InputError(f"there are more than {MAX_STREAMS:,} series; replay fewer at a time")
+        self._total_name_length += (length := len(str(stream)))
+        if length > MAX_NAME_LENGTH:
+            raise InputError(f"a series has more than {MAX_NAME_LENGTH:,} characters of name and labels")
+        if self._total_name_length > MAX_TOTAL_NAME_LENGTH:
+            raise InputError(f"the series have more than {MAX_TOTAL_NAME_LENGTH:,} characters of labels")
         self.streams.append(stream)
         return len(self.streams) - 1
 

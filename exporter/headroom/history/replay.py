@@ -36,7 +36,7 @@ def replay(
     outlook, settled = None, True
     held: list[Condition] = []
 
-    def tell(time: float, holding: list[Condition]) -> list[Episode]:
+    def update_alerts(time: float, holding: list[Condition]) -> list[Episode]:
         return alerts.update(Snapshot(time), [Finding(alert, "", pool=pool_id) for alert, _ in holding])
 
     for time, used, available, capacity in samples:
@@ -46,8 +46,8 @@ def replay(
         # While just what holds is firing, the alert state only needs to know when it last held.
         if holding != held or not settled:
             if settled:
-                tell(before, held)
-            for episode in tell(time, holding):
+                update_alerts(before, held)
+            for episode in update_alerts(time, holding):
                 alert = episode.finding.alert
                 if episode.end is None:
                     active[alert] = Firing(alert, time, pool, outlook.seconds_left)

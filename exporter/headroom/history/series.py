@@ -15,11 +15,13 @@ from headroom.units import GIB, MAX_BYTES, MIB
 # Pools count whole bytes. Percentages and bare small numbers are replayed as shares of a pool of this size.
 NOMINAL_CAPACITY = 100 * GIB
 
-_Track = Callable[[float], float]
+_ValueAt = Callable[[float], float]
 
 
 @dataclass(frozen=True, slots=True)
 class Series:
+    """One pool's usage and capacity over time, ready to replay."""
+
     name: str
     kind: Kind
     samples: Iterator[Sample]
@@ -30,6 +32,7 @@ class Series:
 
 
 def list_names(streams: Sequence[object]) -> str:
+    """The first five names, quoted, for a message."""
     more = f" and {len(streams) - 5} more" if len(streams) > 5 else ""
     return ", ".join(repr(str(stream)[:120]) for stream in streams[:5]) + more
 
@@ -123,8 +126,12 @@ def _join(
             f"{list_names([stream])} peaks at {most:,.6g}, against a capacity of {largest:,.6g}; "
             "if their units differ, add --unit"
         )
-    limit = _follow(recording, capacity) if capacity else (lambda _: given) if given else None
-    left = _follow(recording, remainder) if remainder and remainder.unit == stream.unit != PERCENT else None
+    limit = _step_function(recording, capacity) if capacity else (lambda _: given) if given else None
+    left = (
+        _step_function(recording, remainder)
+        if remainder and remainder.unit == stream.unit != PERCENT
+        else None
+    )
     if limit is None and left is None:
         raise InputError(f"no capacity is given for {list_names([stream])}; add one, like --capacity 16GiB")
     samples = _samples(recording, stream, limit, left, 1 if in_bytes else NOMINAL_CAPACITY / largest)
@@ -137,7 +144,7 @@ def _refuse_serial_dates(start: float, end: float, count: int) -> None:
         raise InputError(f"times such as {start} look like a spreadsheet's day numbers; format them as dates")
 
 
-def _follow(recording: Recording, stream: Stream) -> _Track:
+def _step_function(recording: Recording, stream: Stream) -> _ValueAt:
     """The stream's latest value at each time asked for, in order. Its first also serves before it starts."""
     values = recording.read(stream, "min")
     _, current = next(values)
@@ -153,7 +160,7 @@ def _follow(recording: Recording, stream: Stream) -> _Track:
 
 
 def _samples(
-    recording: Recording, stream: Stream, limit: _Track | None, left: _Track | None, scale: float
+    recording: Recording, stream: Stream, limit: _ValueAt | None, left: _ValueAt | None, scale: float
 ) -> Iterator[Sample]:
     is_used, is_percent = stream.role == "used", stream.unit == PERCENT
     for time, amount in recording.read(stream, "max" if is_used else "min"):

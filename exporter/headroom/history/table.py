@@ -13,8 +13,11 @@ from headroom.history.options import ReadOptions
 from headroom.history.recording import Recording, Value
 from headroom.history.series import list_names
 from headroom.history.times import Times
+from headroom.units import MIB
 
+MAX_LINE_LENGTH = MIB
 LAYOUT_LINES = 100
+LAYOUT_CHARACTERS = 4 * MIB
 _SUMMARY_ROWS = frozenset({"total", "sum", "average", "mean", "min", "max"})
 
 ReadLines = Callable[[], Iterator[str]]  # From the top, at each call.
@@ -39,12 +42,38 @@ def read_table(read_lines: ReadLines, recording: Recording, options: ReadOptions
         raise InputError(f"this is not CSV: {error}") from None
 
 
+def _first_lines(lines: Iterator[str]) -> Iterator[str]:
+    """Enough lines to find the layout from."""
+    length = 0
+    for line in islice(lines, LAYOUT_LINES):
+        if (length := length + len(line)) > LAYOUT_CHARACTERS:
+            return
+        yield line
+
+
+def _parse_rows(lines: Iterator[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """Each row, with its last line's number. Quotes let a row span lines, so its length is limited too."""
+    row_length = 0
+
+    def measured_lines() -> Iterator[str]:
+        nonlocal row_length
+        for line in lines:
+            if (row_length := row_length + len(line)) > MAX_LINE_LENGTH:
+                raise InputError(f"line {reader.line_num}: a row is longer than 1 MiB; is a quote left open?")
+            yield line
+
+    reader = csv.reader(measured_lines(), delimiter=delimiter, skipinitialspace=True)
+    for row in reader:
+        row_length = 0
+        yield reader.line_num, row
+
+
 class _Table:
     def __init__(self, read_lines: ReadLines, recording: Recording, options: ReadOptions) -> None:
         self._read_lines = read_lines
         self._recording = recording
         self._options = options
-        self._layout = layout = find_layout(list(islice(read_lines(), LAYOUT_LINES)), options)
+        self._layout = layout = find_layout(list(_first_lines(read_lines())), options)
         if layout.unused:
             recording.notes.append(f"columns left out: {list_names(layout.unused)}; choose with --column")
         self._amounts = Amounts(
@@ -64,21 +93,20 @@ class _Table:
         """Each row of data, as wide as the header, with its line number."""
         layout = self._layout
         width, title = len(layout.header), layout.header[layout.times[0]]
-        reader = csv.reader(self._read_lines(), delimiter=layout.delimiter, skipinitialspace=True)
-        for row in islice(reader, layout.rows_above, None):
+        for line, row in islice(_parse_rows(self._read_lines(), layout.delimiter), layout.rows_above, None):
             if not any(row) or row[0].startswith("#"):
                 continue
             if len(row) != width:
                 if any(cell.strip() for cell in row[width:]):
-                    raise InputError(f"line {reader.line_num} has {len(row)} cells under {width} titles")
+                    raise InputError(f"line {line} has {len(row)} cells under {width} titles")
                 row += [""] * (width - len(row))
             if row[layout.times[0]].strip().lower() in _SUMMARY_ROWS:
                 continue
             if title and row[layout.times[0]].strip() == title:
                 if [cell.strip() for cell in row[:width]] != layout.header:
-                    raise InputError(f"line {reader.line_num} starts another table; give each its own file")
+                    raise InputError(f"line {line} starts another table; give each its own file")
                 continue
-            yield reader.line_num, row
+            yield line, row
 
     def values(self, steady: dict[int, str] | None) -> Iterator[Value]:
         """With `steady`, a capacity that repeats its first value is left out. Without, usage is."""

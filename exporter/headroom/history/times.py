@@ -10,7 +10,7 @@ from dateutil import parser
 from headroom.history.options import DateOrder, ReadOptions
 
 MAX_TEXT_LENGTH = 99
-LATEST = 1e11  # Epoch seconds reach this in the year 5138, and milliseconds passed it in 1973.
+MAX_EPOCH_SECONDS = 1e11  # Epoch seconds reach this in the year 5138, and milliseconds passed it in 1973.
 
 _MINUTES = re.compile(r"(?<![\d:])\d\d?:([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))?")
 _NUMERIC_DATE = re.compile(r"(?<![\d:.])(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?![\d:])")
@@ -26,7 +26,7 @@ _HEADER_UNITS = {
 
 
 class Times:
-    """Reads one column. `survey` gives all of it, should one date not settle the order of its parts."""
+    """Parses one column of times. `survey` yields them all, to find the date order if one is ambiguous."""
 
     def __init__(
         self,
@@ -45,7 +45,7 @@ class Times:
         self._parse_hour = lru_cache(maxsize=1024)(self._parse_date)
 
     def parse(self, text: str) -> float:
-        """Raise ValueError with the cause and the cure."""
+        """Return seconds. Raise ValueError with the cause and what to change."""
         if len(text) == 10 and text.isdecimal():  # Epoch seconds, by far the commonest.
             return float(text)
         if ":" in text and len(text) <= MAX_TEXT_LENGTH and (clock := _MINUTES.search(text)):
@@ -60,11 +60,11 @@ class Times:
             if isinstance(date, str):
                 raise ValueError(f"{text[:MAX_TEXT_LENGTH]!r} {date}")
             return date
-        if not -LATEST < number < LATEST**2:
+        if not -MAX_EPOCH_SECONDS < number < MAX_EPOCH_SECONDS**2:
             raise ValueError(f"{text[:MAX_TEXT_LENGTH]!r} is not a time")
-        if self._unit and number < LATEST:
+        if self._unit and number < MAX_EPOCH_SECONDS:
             return number * self._unit
-        while number >= LATEST:
+        while number >= MAX_EPOCH_SECONDS:
             number /= 1000
         return number
 
@@ -83,7 +83,7 @@ class Times:
             return None
 
     def _parse_date(self, text: str) -> float | str:
-        """Seconds, or what is wrong."""
+        """Epoch seconds, or a message that says what is wrong."""
         try:
             text = _NUMERIC_DATE.sub(self._to_iso, _ZONE_NOISE.sub("", text), count=1)
             first, second = (
