@@ -136,6 +136,18 @@ def test_hard_links_share_one_read_and_a_change_is_read_again(tmp_path, reader, 
     assert reader.read(tiny(folders[0])).model.missing_bytes == 0
 
 
+def test_a_path_that_vanishes_during_a_read_does_not_hide_its_files_from_another(
+    tmp_path, reader, monkeypatch
+):
+    (link := tmp_path / "link").symlink_to(tiny(tmp_path / "model"))
+    encode = reader_module.encode_request
+    monkeypatch.setattr(
+        reader_module, "encode_request", lambda *a: link.unlink(missing_ok=True) or encode(*a)
+    )
+    assert reader.read(link).model is None
+    assert reader.read(tmp_path / "model").model
+
+
 def test_the_list_of_files_is_bounded_and_a_copy_is_still_seen_to_finish(tmp_path, reader):
     source = tiny(tmp_path / "source")
     for number in range(1500):

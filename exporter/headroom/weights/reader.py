@@ -99,6 +99,14 @@ class _ChildProcess:
         return self.process.returncode is not None
 
 
+def _is_unchanged(path: Path, revision: str, earlier_fingerprint: int) -> bool:
+    """A path through a server's own mounts vanishes when it exits, though the files are still there."""
+    try:
+        return fingerprint(path, revision) == earlier_fingerprint
+    except InputError:
+        return False
+
+
 class ModelReader:
     """Reads one model at a time, for any number of threads, and each set of files once."""
 
@@ -116,11 +124,12 @@ class ModelReader:
     def read(self, path: Path, prefer: Format | None = None, revision: str = "main") -> ReadResult:
         """Never raises for a model's sake: whatever goes wrong is the result's `problem`."""
         try:
-            files = fingerprint(path, revision), prefer
+            before = fingerprint(path, revision)
         except NoWeightsError:
             return ReadResult()
         except InputError as error:
             return ReadResult(problem=str(error))
+        files = before, prefer
         files_at_path = files, path  # A problem names its path, so it is not shared.
         if result := self._cached(files, files_at_path):
             return result
@@ -131,7 +140,7 @@ class ModelReader:
             free = replace(result, cpu_seconds=0.0)
             if result.problem:
                 self._results.put(files_at_path, (free, time.monotonic() + RETRY_SECONDS))
-            else:
+            elif _is_unchanged(path, revision, before):
                 self._results.put(files, (free, float("inf")))
             return result
 
