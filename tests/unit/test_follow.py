@@ -119,6 +119,20 @@ def test_lets_go_of_a_deleted_file_while_its_reader_is_stuck(path, follower):
     assert len(first) + follower.skipped_bytes + len(rest) == len(data)
 
 
+def test_a_deleted_file_gets_no_grace_on_a_tight_volume(namespace, tmp_path):
+    namespace.tmpfs(tmp_path / "volume", 2**22)
+    follower = LogFollower(namespace.path(tmp_path / "volume") / "server.log")
+    drain(follower)
+    append(follower.path, b"a line\n" * 200_000)
+    follower.unread_bytes()
+    follower.path.unlink()
+    follower.unread_bytes()
+    volume = os.statvfs(follower.path.parent)
+    assert volume.f_bfree == volume.f_blocks
+    assert len(drain(follower)) + follower.skipped_bytes == 7 * 200_000
+    follower.close()
+
+
 def test_rotations_that_nobody_reads_hold_few_files(path, follower):
     drain(follower)
     for number in range(3 * MAX_OPEN_FILES):

@@ -63,7 +63,7 @@ class BudgetSource(Source):
         pool = Pool(self._id, self._size, used, max(0, self._size - used), info={"path": self._path})
         if self.period <= SLOW_PERIOD_SECONDS:
             return Reading(pools=[pool])
-        note = f"it holds so many files that a routine count is made only every {self.period:.0f} s"
+        note = "it holds so many files that they are counted less often than other pools are read"
         return Reading(pools=[pool], notes=[note], children=[self._trigger])
 
     def _finish_count(self, used: int) -> None:

@@ -16,7 +16,7 @@ from headroom.sources.follow import CHUNK_BYTES, LogFollower, SkippedLog
 from headroom.sources.skim import ALL_CUES, MAIN_CUES, skim
 from headroom.sources.threaded import ThreadedSource
 from headroom.text import printable
-from headroom.units import MIB, format_size
+from headroom.units import MIB
 
 LINES_KEPT = 16
 POLL_SECONDS = 0.25
@@ -26,13 +26,14 @@ BUSY_POLL_SECONDS = 0.02
 SCAN_SECONDS = 0.3
 ROUND_SECONDS = 0.75
 KEPT_BYTES = MIB  # The newest, which are never skipped.
-MAIN_CUES_FROM_BYTES = 32 * MIB  # A round that is this far behind looks for the main cues alone.
+FAR_BEHIND_BYTES = 32 * MIB  # From here, only the main cues are sought,
+FAR_BEHIND_SECONDS = 2.0  # and for this long, since a flood that has been caught up with tends to go on.
 SAMPLE_WAIT_SECONDS = 0.05
 MIN_REST_SECONDS = 0.002
 
 # For all logs together.
 _SCAN_CPU = CpuAllowance(share=0.15, burst_seconds=0.5)
-_TOTAL_CPU = CpuAllowance(share=0.5, burst_seconds=0.05)
+_TOTAL_CPU = CpuAllowance(share=0.6, burst_seconds=0.2)
 
 # headroom's own log quotes errors, and may be going to the very file that it follows. Its probe of the size
 # limit is refused on purpose.
@@ -79,6 +80,7 @@ class ErrorLogSource(ThreadedSource):
         self._follower = LogFollower(path)
         self._tally = tally or ErrorTally(printable(str(path)))
         self._skimmed_bytes = 0
+        self._far_behind_until = 0.0
         self._round = threading.Lock()
 
     def read(self, latest: Snapshot) -> Reading:
@@ -101,10 +103,11 @@ class ErrorLogSource(ThreadedSource):
     def _notes(self) -> Iterator[str]:
         if self._follower.missing:
             yield "the file does not exist yet"
-        if skimmed := self._skimmed_bytes:
-            yield f"the log outran headroom: {format_size(skimmed)} was searched only for common errors"
-        if skipped := self._follower.skipped_bytes:
-            yield f"the log outran headroom: {format_size(skipped)} was skipped unread"
+        # Without figures, since each new wording of a note is logged.
+        if self._skimmed_bytes:
+            yield "the log outran headroom, and part of it was searched only for common errors"
+        if self._follower.skipped_bytes:
+            yield "the log outran headroom, and part of it was skipped unread"
 
     def _open(self) -> None:
         self._follower.unread_bytes()  # The first look fixes where the log's history ends.
@@ -117,7 +120,9 @@ class ErrorLogSource(ThreadedSource):
 
     def _read_round(self, unread: int) -> None:
         began, began_cpu = time.monotonic(), time.thread_time()
-        can_scan = unread < MAIN_CUES_FROM_BYTES
+        if unread >= FAR_BEHIND_BYTES:
+            self._far_behind_until = began + FAR_BEHIND_SECONDS
+        can_scan = began >= self._far_behind_until
         for chunk in self._follower.read(max(unread, CHUNK_BYTES)):
             elapsed = time.monotonic() - began
             # A quiet log is always scanned, so that it loses nothing to a busy one.

@@ -27,6 +27,7 @@ CHUNK_BYTES = 256 * KIB
 ROTATED_QUIET_SECONDS = 60  # A writer keeps its renamed file until it is told to reopen.
 MAX_OPEN_FILES = 4
 DELETED_GRACE_SECONDS = 0.7  # For the reader to finish a deleted file.
+MAX_HELD_SHARE = 0.25  # Of the volume's free space. Deleted files beyond it get no grace.
 SWEEP_SECONDS = 0.4  # With the grace, a deleted file is held for three of these at most.
 LOCK_WAIT_SECONDS = 0.1
 MAX_SIBLINGS = 100_000  # Names looked at, in search of a truncated log's copy.
@@ -168,13 +169,16 @@ class LogFollower:
 
     def _drop_deleted(self) -> None:
         """An open descriptor keeps a deleted file's blocks from being freed."""
-        now = time.monotonic()
+        now, held_bytes = time.monotonic(), 0
         for log in list(self._logs):
             try:
                 if not log.is_deleted():
                     continue
                 log.deleted_at = log.deleted_at or now
-                if now - log.deleted_at < DELETED_GRACE_SECONDS and not log.outweighs_free_space():
+                size = log.allocated_bytes()
+                has_room = held_bytes + size <= log.volume_free_bytes() * MAX_HELD_SHARE
+                if has_room and now - log.deleted_at < DELETED_GRACE_SECONDS:
+                    held_bytes += size
                     continue
             except OSError:  # Such as a stale NFS handle: another machine has deleted it.
                 pass

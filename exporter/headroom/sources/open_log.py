@@ -25,10 +25,16 @@ class LineBuffer:
 
     def feed(self, data: bytes) -> bytes:
         """The lines that `data` completes, each ending in LF or CR."""
-        data = self._unfinished + data
-        end = _end_of_lines(data)
-        lines, self._unfinished = data[:end], data[end:]
-        return lines + self.flush() if len(self._unfinished) > MAX_LINE_BYTES else lines
+        # Copies `data` only once, since copying is most of what a fast log costs.
+        before, end = self._unfinished, _end_of_lines(data)
+        if len(data) - end + (0 if end else len(before)) > MAX_LINE_BYTES:
+            self._unfinished = b""
+            return b"".join((before, data, b"\n"))
+        if not end:
+            self._unfinished += data
+            return b""
+        self._unfinished = data[end:]
+        return b"".join((before, memoryview(data)[:end]))
 
     def flush(self) -> bytes:
         rest, self._unfinished = self._unfinished, b""
@@ -56,9 +62,12 @@ class OpenLog:
             return name.startswith(_NAMES_OF_DELETED_FILES)
         return False
 
-    def outweighs_free_space(self) -> bool:
+    def allocated_bytes(self) -> int:
+        return os.fstat(self.fd).st_blocks * 512
+
+    def volume_free_bytes(self) -> int:
         volume = os.fstatvfs(self.fd)
-        return os.fstat(self.fd).st_blocks * 512 > volume.f_bavail * volume.f_frsize
+        return volume.f_bavail * volume.f_frsize
 
     def skip(self, size: int) -> int:
         """Pass over the whole lines in the next `size` bytes, and return how many bytes that was."""

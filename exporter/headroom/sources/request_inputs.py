@@ -15,7 +15,7 @@ from headroom.model import Snapshot
 from headroom.sources.base import Reading, SourceError
 from headroom.sources.follow import LogFollower, SkippedLog
 from headroom.sources.threaded import ThreadedSource
-from headroom.units import KIB, MIB, MINUTE, format_size
+from headroom.units import KIB, MIB, MINUTE
 
 POLL_SECONDS = 0.25
 BATCH_BYTES = MIB
@@ -45,7 +45,7 @@ class Input(ThreadedSource):
 
     def _notes(self) -> list[str]:
         inlet = self.inlet
-        notes = [f"{inlet.dropped:,} records were dropped under load"] if inlet.dropped else []
+        notes = ["some records were dropped under load"] if inlet.dropped else []
         if inlet.unreadable and not inlet.counted:
             notes.append("no line so far has held a request's size; requests.log_format may be needed")
         return notes
@@ -110,8 +110,8 @@ class AccessLog(Input):
 
     def _notes(self) -> list[str]:
         notes = super()._notes()
-        if skipped := self.skipped().skipped_bytes:
-            notes.append(f"the log outran headroom: {format_size(skipped)} was skipped")
+        if self.skipped().skipped_bytes:
+            notes.append("the log outran headroom, and part of it was skipped")
         if self._follower.missing:
             notes.append("the file does not exist yet")
         return notes
