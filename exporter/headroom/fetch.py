@@ -1,12 +1,16 @@
 """One small HTTP exchange, with errors that keep a URL's secrets out."""
 
 import base64
+import email.utils
 import http.client
+import time
 import urllib.error
 import urllib.request
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from urllib.parse import unquote, urlsplit
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from datetime import timezone
+from email.message import Message
+from urllib.parse import unquote, urljoin, urlsplit
 
 from headroom import __version__
 from headroom.errors import InputError
@@ -15,12 +19,26 @@ from headroom.units import MIB, format_size
 
 TIMEOUT_SECONDS = 10.0
 MAX_RESPONSE_BYTES = 16 * MIB
+MAX_REDIRECTS = 5
+MAX_ERROR_CODE_BYTES = 64
+REDIRECTS_THAT_KEEP_THE_BODY = (307, 308)
 
 
 class FetchError(InputError):
-    def __init__(self, url: str, cause: str, status: int | None = None) -> None:
+    """A request that failed. Its message names only the URL's scheme, host and port."""
+
+    def __init__(
+        self,
+        url: str,
+        cause: str,
+        status: int | None = None,
+        retry_after: float | None = None,
+        request_sent: bool = False,
+    ) -> None:
         super().__init__(f"{url_origin(url)}: {cause}")
         self.status = status  # None if there was no answer.
+        self.retry_after = retry_after  # In seconds, if the answer had that header.
+        self.request_sent = request_sent  # If so, the server may have acted on it even without answering.
 
 
 def build_request(
@@ -47,8 +65,12 @@ def build_request(
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    def redirect_request(self, *_: object, **__: object) -> None:
+    """Lets every redirect be raised as an HTTPError, with its `Location` unread."""
+
+    def http_error_302(self, *_: object, **__: object) -> None:
         return None
+
+    http_error_301 = http_error_303 = http_error_307 = http_error_308 = http_error_302
 
 
 def open_request(request: urllib.request.Request, timeout: float) -> http.client.HTTPResponse:
@@ -75,23 +97,90 @@ def fetch(
     return content
 
 
-def post(url: str, body: bytes, headers: Mapping[str, str]) -> None:
-    """As `fetch`, where only the answer's status matters."""
-    with _clear_errors(url):
-        open_request(build_request(url, body, headers), TIMEOUT_SECONDS).close()
+def post(
+    url: str,
+    body: bytes,
+    headers: Mapping[str, str],
+    timeout: float = TIMEOUT_SECONDS,
+    error_codes: Collection[str] = (),
+) -> None:
+    """POST `body`, following 307 and 308. Raise FetchError unless the answer is a success.
+
+    The body of an error is quoted only if it is one of `error_codes`, since it might echo a secret.
+    """
+    with _clear_errors(url, error_codes):
+        request = build_request(url, body, headers)
+        for redirects_left in range(MAX_REDIRECTS, -1, -1):
+            try:
+                open_request(request, timeout).close()
+                return
+            except urllib.error.HTTPError as answer:
+                if not redirects_left or not (redirected := _redirected(request, body, answer)):
+                    raise
+                answer.close()
+                request = redirected
+
+
+def _redirected(
+    request: urllib.request.Request, body: bytes, answer: urllib.error.HTTPError
+) -> urllib.request.Request | None:
+    """The request to make next, or None if `answer` is no redirect that is safe to follow."""
+    if answer.code not in REDIRECTS_THAT_KEEP_THE_BODY or not answer.headers["Location"]:
+        return None
+    try:
+        old, new = urlsplit(request.full_url), urlsplit(urljoin(request.full_url, answer.headers["Location"]))
+        # With default ports, this also holds from http://HOST to https://HOST.
+        same_server = (old.hostname, old.port) == (new.hostname, new.port)
+        headers = {
+            name: value
+            for name, value in request.unredirected_hdrs.items()
+            if name == "Content-type" or (same_server and name != "Host")
+        }
+        return build_request(new.geturl(), body, headers) if new.scheme in (old.scheme, "https") else None
+    except (ValueError, FetchError):
+        return None
+
+
+def retry_after_seconds(headers: Message) -> float | None:
+    """The wait that `Retry-After` asks for, as seconds or as a date. None if it is absent or malformed."""
+    value = headers.get("Retry-After", "").strip()
+    if value.isascii() and value.isdigit():
+        return float(value)
+    if (until := _http_date(value)) is None:
+        return None
+    # By the server's own clock, which may differ from ours.
+    return max(0.0, until - (_http_date(headers.get("Date", "")) or time.time()))
+
+
+def _http_date(text: str) -> float | None:
+    try:
+        date = email.utils.parsedate_to_datetime(text)
+        return date.replace(tzinfo=date.tzinfo or timezone.utc).timestamp()
+    except (ValueError, OverflowError):
+        return None
+
+
+def _status_error(url: str, answer: urllib.error.HTTPError, error_codes: Collection[str]) -> FetchError:
+    cause = f"answered with status {answer.code}"
+    with suppress(OSError, http.client.HTTPException), answer:
+        code = answer.read(MAX_ERROR_CODE_BYTES).decode(errors="replace").strip() if error_codes else ""
+        if code in error_codes:
+            cause += f" ({code})"
+    return FetchError(url, cause, answer.code, retry_after_seconds(answer.headers), request_sent=True)
 
 
 @contextmanager
-def _clear_errors(url: str) -> Iterator[None]:
+def _clear_errors(url: str, error_codes: Collection[str] = ()) -> Iterator[None]:
     try:
         yield
     except urllib.error.HTTPError as error:
-        error.close()
-        raise FetchError(url, f"answered with status {error.code}", error.code) from None
+        raise _status_error(url, error, error_codes) from None
     except OSError as error:
         cause = getattr(error, "reason", error)
-        raise FetchError(url, str(getattr(cause, "strerror", None) or cause)) from None
+        # urllib wraps what goes wrong while it connects and sends, and not while it awaits the answer.
+        sent = not isinstance(error, urllib.error.URLError)
+        raise FetchError(url, str(getattr(cause, "strerror", None) or cause), request_sent=sent) from None
     except (http.client.InvalidURL, ValueError):  # Their messages quote the URL or the header.
         raise FetchError(url, "the URL or a header holds a character that is not allowed") from None
     except http.client.HTTPException:
-        raise FetchError(url, "did not answer in HTTP") from None
+        raise FetchError(url, "did not answer in HTTP", request_sent=True) from None

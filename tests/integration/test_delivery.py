@@ -1,6 +1,8 @@
 """Pushed alerts, from the courier and from the commands, to real listeners."""
 
 import base64
+import email.utils
+import http.client
 import itertools
 import json
 import threading
@@ -16,6 +18,7 @@ from headroom.alerting.state import Episode
 from headroom.cli import main
 from headroom.config.delivery import Delivery, Receiver
 from headroom.config.identity import Identity
+from headroom.fetch import retry_after_seconds
 from headroom.model import PoolId
 from headroom.units import MIB
 from rigs.daemon import headroom
@@ -143,18 +146,173 @@ def test_a_full_queue_counts_drops_and_keeps_the_page(courier, receiver):
     assert [alert["labels"]["pool"] for alert in hook.alerts()] == ["/first", "/page", "/18", "/19"]
 
 
-@pytest.mark.parametrize(("status", "dropped"), [(400, 1), (302, 0), (401, 0), (429, 0)])
-def test_only_a_refused_message_is_dropped_and_a_redirect_is_no_success(courier, receiver, status, dropped):
+@pytest.fixture
+def skip_ahead(monkeypatch):
+    def skip(seconds):
+        monotonic = time.monotonic
+        monkeypatch.setattr(time, "monotonic", lambda: monotonic() + seconds)
+
+    return skip
+
+
+RETRIED = dict.fromkeys((408, 429, 500, 502, 503), True) | dict.fromkeys(
+    (301, 302, 303, 400, 401, 403, 404, 410, 413, 422), False
+)
+
+
+@pytest.mark.parametrize(("status", "retried"), RETRIED.items())
+def test_only_a_temporary_failure_is_retried(courier, receiver, status, retried):
     hook = receiver()
     hook.status = status
     sender = courier(webhooks=[hook])
     fire(sender, episode())
     wait_for(lambda: sender.tallies()[0].failures)
     [tally] = sender.tallies()
-    assert (tally.sent, tally.dropped, tally.queued) == (0, dropped, 1 - dropped)
+    assert (tally.sent, tally.dropped, tally.queued) == (0, not retried, retried)
 
 
-def test_a_receiver_may_take_only_pages_and_is_reminded(courier, receiver, monkeypatch):
+@pytest.mark.parametrize(("status", "form"), [(429, "seconds"), (503, "date")])
+def test_retry_after_is_honoured_even_at_exit(receiver, status, form):
+    hook = receiver()
+    date = email.utils.formatdate(time.time() + 4, usegmt=True)
+    hook.status, hook.headers = status, {"Retry-After": "2" if form == "seconds" else date}
+    sender = Courier(Delivery(webhooks=(Receiver(url=hook.url),), flush_timeout=60), Identity())
+    fire(sender, episode())
+    wait_for(lambda: hook.attempts)
+    hook.status = 200
+    sender.close()
+    *_, refused, accepted = hook.attempts
+    assert accepted.status == 200
+    assert accepted.time - refused.time >= 2 or (
+        form == "date" and time.time() >= email.utils.parsedate_to_datetime(date).timestamp()
+    )
+
+
+RETRY_AFTER = {
+    "20": 20,
+    " 020 ": 20,
+    "Sun, 06 Nov 1994 08:50:07 GMT": 30,
+    "Sunday, 06-Nov-94 08:50:07 GMT": 30,
+    "Sun Nov  6 08:50:07 1994": 30,
+    "Sun, 06 Nov 1994 08:00:00 GMT": 0,
+    "Sun, 99 Nov 1994 08:00:00 GMT": None,
+    "-5": None,
+    "nan": None,
+    "²": None,
+    "": None,
+}
+
+
+@pytest.mark.parametrize(("value", "seconds"), RETRY_AFTER.items())
+def test_retry_after_is_read_by_the_servers_clock(value, seconds):
+    headers = http.client.HTTPMessage()
+    headers["Date"], headers["Retry-After"] = "Sun, 06 Nov 1994 08:49:37 GMT", value
+    assert retry_after_seconds(headers) == seconds
+
+
+def test_an_endless_retry_after_is_cut_to_minutes(courier, receiver, skip_ahead):
+    hook = receiver()
+    hook.status, hook.headers = 429, {"Retry-After": "9" * 5000}
+    sender = courier(webhooks=[hook])
+    fire(sender, episode())
+    wait_for(lambda: sender.tallies()[0].failures)
+    hook.status = 200
+    skip_ahead(11 * 60)
+    fire(sender, episode(ended=True))
+    wait_for(lambda: sender.tallies()[0].sent == 2)
+
+
+def test_an_exit_does_not_wait_for_a_receiver_that_asked_for_longer(receiver):
+    hook = receiver()
+    hook.status, hook.headers = 429, {"Retry-After": "300"}
+    sender = Courier(Delivery(webhooks=(Receiver(url=hook.url),), flush_timeout=60), Identity())
+    fire(sender, episode())
+    sender.retire()
+    wait_for(lambda: sender.tallies()[0].dropped, timeout=30)
+    assert len(hook.attempts) == 1
+
+
+def test_by_default_a_receiver_that_takes_11_seconds_gets_one_page(courier, receiver):
+    hook = receiver()
+    hook.status = lambda _: time.sleep(11) or 200
+    sender = courier(webhooks=[hook])
+    fire(sender, episode())
+    wait_for(lambda: sender.tallies()[0].sent)
+    assert (len(hook.attempts), sender.tallies()[0].failures) == (1, 0)
+
+
+@pytest.mark.parametrize("fault", ["times out", "hangs up"])
+def test_a_page_that_may_have_arrived_is_repeated_only_once(courier, receiver, fault):
+    hook, manager = receiver(), receiver()
+    for each in (hook, manager):
+        if fault == "times out":
+            each.answering.clear()
+        each.status = None
+    sender = courier(alertmanagers=[manager], webhooks=[hook], timeout=0.3)
+    fire(sender, episode())
+    wait_for(lambda: sender.tallies()[1].dropped and len(hook.attempts) >= 2)
+    wait_for(lambda: len(manager.attempts) >= 3, "more tries where a duplicate does no harm")
+    assert (len(hook.attempts), sender.tallies()[1].queued) == (2, 0)
+
+
+@pytest.mark.parametrize("cue", ["five minutes", "another is accepted"])
+def test_an_alert_that_was_given_up_on_is_sent_later_if_it_still_fires(courier, receiver, skip_ahead, cue):
+    hook = receiver()
+    hook.status = 401
+    sender, firing = courier(webhooks=[hook]), [episode("/still")]
+    fire(sender, *firing, episode("/over"))
+    wait_for(lambda: sender.tallies()[0].dropped == 2)
+    hook.status = 200
+    sender.publish((), firing, 0)
+    assert (sender.tallies()[0].queued, len(hook.attempts)) == (0, 2)
+    if cue == "five minutes":
+        skip_ahead(5 * 60)
+    else:
+        sender.publish([episode("/other", ended=True)], firing, 0)
+    wait_for(lambda: sender.publish((), firing, 0) or hook.alerts("firing"))
+    assert [alert["labels"]["pool"] for alert in hook.alerts("firing")] == ["/still"]
+
+
+@pytest.mark.parametrize(("status", "same_server"), [(307, True), (308, False)])
+def test_a_redirect_keeps_the_body_and_secrets_stay_with_their_server(courier, receiver, status, same_server):
+    old = receiver()
+    new = old if same_server else receiver()
+    old.status = lambda path: 200 if path == "/moved" else status
+    old.headers = {"Location": "/moved" if same_server else f"{new.url}/moved"}
+    fire(courier(webhooks=[Receiver(url=old.url, token=SECRET, headers=(f"X-Key: {SECRET}",))]), episode())
+    [message] = wait_for(lambda: new.messages)
+    assert (message.body, message.headers["Content-Type"]) == (old.attempts[0].body, "application/json")
+    assert str(message.headers).count(SECRET) == (2 if same_server else 0)
+
+
+@pytest.mark.parametrize(("location", "requests"), [("/again", 6), ("file:///nowhere", 1), ("http://[", 1)])
+def test_a_redirect_that_leads_nowhere_is_given_up(courier, receiver, location, requests):
+    hook = receiver()
+    hook.status, hook.headers = 307, {"Location": location}
+    sender = courier(webhooks=[hook])
+    fire(sender, episode())
+    wait_for(lambda: sender.tallies()[0].dropped)
+    assert len(hook.attempts) == requests
+
+
+@pytest.mark.parametrize("status", [200, 404, 500])
+def test_slack_gets_at_most_one_request_a_second(courier, receiver, status):
+    slack = receiver()
+    slack.status = status
+    fire(courier(slack=[slack]), *(episode(f"/{number}") for number in range(11)))
+    wait_for(lambda: len(slack.attempts) >= 2)
+    assert slack.attempts[1].time - slack.attempts[0].time >= 1
+
+
+@pytest.mark.parametrize(("text", "shown"), [("channel_is_archived", " (channel_is_archived)"), (SECRET, "")])
+def test_only_slacks_own_error_codes_are_quoted(receiver, capsys, text, shown):
+    slack = receiver()
+    slack.status, slack.text = 410, text
+    assert main(["notify", "--slack", slack.url]) == 1
+    assert capsys.readouterr().out == f"slack-0: {slack.url}: answered with status 410{shown}\n"
+
+
+def test_a_receiver_may_take_only_pages_and_is_reminded(courier, receiver, skip_ahead):
     hook = receiver()
     sender = courier(webhooks=[Receiver(url=hook.url, severity="critical")])
     firing = [episode(alert=PEAKS_NEAR_LIMIT), episode()]
@@ -162,8 +320,7 @@ def test_a_receiver_may_take_only_pages_and_is_reminded(courier, receiver, monke
     wait_for(lambda: sender.tallies()[0].sent == 1)
     sender.publish((), firing, 0)
     assert sender.tallies()[0].queued == 0
-    monotonic = time.monotonic
-    monkeypatch.setattr(time, "monotonic", lambda: monotonic() + 4 * 3600)
+    skip_ahead(4 * 3600)
     sender.publish((), firing, 0)
     wait_for(lambda: sender.tallies()[0].sent == 2)
     assert [alert["labels"]["alertname"] for alert in hook.alerts()] == [RUNNING_OUT.name] * 2
@@ -317,6 +474,7 @@ BAD_SETTINGS = {
         f"delivery: {{webhooks: [{{url: 'http://127.0.0.1:1', headers: {SECRET}}}]}}",
         "Name: value",
     ),
+    "no timeout": ("delivery: {timeout: 0s}", "timeout must be above 0s"),
     "no url": (f"delivery: {{webhooks: [{{token: {SECRET}}}]}}", "url is missing"),
     "a label's name": ("identity: {labels: {team-name: ml}}", "letters, digits and underscores"),
     "an alert's label": ("identity: {labels: {pool: blue}}", "alerts set themselves"),

@@ -23,11 +23,13 @@ class Message(NamedTuple):
 
 
 class Receiver:
-    """Answers with `status`, once `answering` is set."""
+    """Answers with `status`, `headers` and `text`, once `answering` is set. `status` may be a function."""
 
     def __init__(self):
         self.attempts = []
         self.status = 200
+        self.headers = {"Location": "/login"}
+        self.text = ""
         self.answering = threading.Event()
         self.answering.set()
         receiver = self
@@ -35,7 +37,7 @@ class Receiver:
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
                 body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-                status = receiver.status
+                status = receiver.status(self.path) if callable(receiver.status) else receiver.status
                 receiver.attempts.append(Message(self.path, self.headers, body, status, time.monotonic()))
                 receiver.answering.wait()
                 self._answer(status)
@@ -44,9 +46,13 @@ class Receiver:
                 self._answer(200)
 
             def _answer(self, status):
+                if status is None:
+                    return  # Hangs up without an answer.
                 self.send_response(status)
-                self.send_header("Location", "/login")
+                for name, value in receiver.headers.items():
+                    self.send_header(name, value)
                 self.end_headers()
+                self.wfile.write(receiver.text.encode())
 
             def log_message(self, *_):
                 pass

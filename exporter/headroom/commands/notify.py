@@ -10,8 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from headroom.alerting.alert import Alert, Finding
 from headroom.alerting.receivers.identity import identity_labels
-from headroom.alerting.receivers.notice import Notice, notice_of
-from headroom.alerting.receivers.target import Target, targets
+from headroom.alerting.receivers.notification import Notification, notification_of
+from headroom.alerting.receivers.target import ReceiverClient, targets
 from headroom.alerting.state import Episode
 from headroom.config.load import add_flags, from_args
 from headroom.errors import InputError
@@ -33,19 +33,19 @@ def run(args: argparse.Namespace) -> int:
     alert = Alert("HeadroomTest", args.severity, "This is a test alert.", remedy="Nothing is wrong.", expr="")
     now = time.time()
     episode = Episode(Finding(alert, "Somebody ran `headroom notify`."), now, now if args.resolve else None)
-    notice = notice_of(episode, identity_labels(config.identity), config.delivery.runbook_url)
+    notification = notification_of(episode, identity_labels(config.identity), config.delivery.runbook_url)
     with ThreadPoolExecutor(len(receivers)) as threads:
-        outcomes = list(threads.map(lambda target: _send(target, notice), receivers))
+        outcomes = list(threads.map(lambda target: _send(target, notification), receivers))
     for target, (_, outcome) in zip(receivers, outcomes, strict=True):
         print(f"{target.name}: {printable(outcome)}")
     return int(any(failed for failed, _ in outcomes))
 
 
-def _send(target: Target, notice: Notice) -> tuple[bool, str]:
-    if not target.wants(notice):
+def _send(target: ReceiverClient, notification: Notification) -> tuple[bool, str]:
+    if not target.wants(notification):
         return False, f"{target.origin}: skipped, as it takes only --severity critical"
     try:
-        target.send([notice])
+        target.send([notification])
     except InputError as error:
         return True, str(error)
     return False, f"{target.origin}: accepted"

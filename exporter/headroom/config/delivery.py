@@ -10,6 +10,7 @@ from headroom.units import HOUR, MINUTE, Duration
 
 MAX_RECEIVERS = 16  # Of each kind; each has a thread.
 DEFAULT_REPEAT = Duration(4 * HOUR)
+DEFAULT_TIMEOUT = Duration(30)
 
 
 class Receiver(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -33,6 +34,7 @@ class Delivery(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     flush_timeout: Duration = Duration(5)  # How long an exit may wait for what is unsent.
     queue_size: Annotated[int, msgspec.Meta(ge=1, le=10_000)] = 256
     runbook_url: str | None = None  # Where the runbooks are published; `/NAME.md` is added.
+    timeout: Duration = DEFAULT_TIMEOUT  # How long a receiver may take to connect, and then to answer.
 
     def __post_init__(self) -> None:
         for name in ("alertmanagers", "webhooks", "slack"):
@@ -44,5 +46,7 @@ class Delivery(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
             raise ValueError("repeat_interval must be at least 1m")
         if self.flush_timeout > MINUTE:
             raise ValueError("flush_timeout must be at most 1m")
+        if not 0 < self.timeout <= 5 * MINUTE:
+            raise ValueError("timeout must be above 0s and at most 5m")
         if self.runbook_url is not None and not re.fullmatch(r"https?://[^\s{}<>|]+", self.runbook_url):
             raise ValueError("runbook_url must be the http:// or https:// address of a folder")

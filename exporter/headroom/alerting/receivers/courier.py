@@ -7,67 +7,70 @@ from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING
 
 from headroom.alerting.receivers.identity import identity_labels
-from headroom.alerting.receivers.notice import Notice, notice_of
+from headroom.alerting.receivers.notification import Notification, notification_of
 from headroom.alerting.receivers.tally import Tally
 from headroom.alerting.state import Episode
 from headroom.config.delivery import Delivery
 from headroom.config.identity import Identity
 
 if TYPE_CHECKING:
-    from headroom.alerting.receivers.outbox import Outbox
+    from headroom.alerting.receivers.delivery_queue import DeliveryQueue
 
 
 class Courier:
+    """Turns alerts into notifications, and puts them in each receiver's queue."""
+
     def __init__(self, settings: Delivery, identity: Identity) -> None:
         """Raise InputError on a URL or a secret that cannot be used."""
         self._settings = settings
-        self._outboxes = _open_outboxes(settings)
-        self._identity = identity_labels(identity) if self._outboxes else {}
+        self._queues = _open_queues(settings)
+        self._identity = identity_labels(identity) if self._queues else {}
         self._is_new = True
         self._heard: dict[Hashable, threading.Event] = defaultdict(threading.Event)  # Of what is firing.
 
     def publish(self, changes: Sequence[Episode], firing: Sequence[Episode], wall_offset: float) -> None:
-        if not self._outboxes:
+        """Queue the alerts that began or ended, and any reminders that are due. Never blocks."""
+        if not self._queues:
             return
         if self._is_new:  # After a reload, alerts may have been firing for a while.
             self._is_new = False
             changes = [*changes, *(episode for episode in firing if episode not in changes)]
-        changed = [self._notice(episode, wall_offset) for episode in changes]
-        current = [self._notice(episode, wall_offset) for episode in firing]
-        changed.sort(key=lambda notice: notice.labels["severity"] != "critical")
-        for outbox in self._outboxes:
-            outbox.update(changed, current)
+        changed = [self._notification(episode, wall_offset) for episode in changes]
+        current = [self._notification(episode, wall_offset) for episode in firing]
+        changed.sort(key=lambda notification: notification.labels["severity"] != "critical")
+        for queue in self._queues:
+            queue.update(changed, current)
 
     def tallies(self) -> tuple[Tally, ...]:
-        return tuple(outbox.tally() for outbox in self._outboxes)
+        return tuple(queue.tally() for queue in self._queues)
 
     def close(self) -> None:
         """Send what is waiting, within one deadline. What still fires is not resolved: nobody knows."""
         deadline = time.monotonic() + self._settings.flush_timeout
-        for outbox in self._outboxes:
-            outbox.hurry()
-        for outbox in self._outboxes:
-            outbox.close(deadline)
+        for queue in self._queues:
+            queue.hurry()
+        for queue in self._queues:
+            queue.close(deadline)
 
     def retire(self) -> None:
         """As `close`, without waiting: for a process that lives on."""
         threading.Thread(target=self.close, name="headroom-retire", daemon=True).start()
 
-    def _notice(self, episode: Episode, wall_offset: float) -> Notice:
+    def _notification(self, episode: Episode, wall_offset: float) -> Notification:
         key = episode.finding.key
         heard = self._heard[key] if episode.end is None else self._heard.pop(key, None)
-        return notice_of(episode, self._identity, self._settings.runbook_url, wall_offset, heard)
+        return notification_of(episode, self._identity, self._settings.runbook_url, wall_offset, heard)
 
 
-def _open_outboxes(settings: Delivery) -> "list[Outbox]":
+def _open_queues(settings: Delivery) -> "list[DeliveryQueue]":
     if not (settings.alertmanagers or settings.webhooks or settings.slack):
         return []
     # HTTP and TLS take megabytes: only with a receiver, and then before memory is short.
-    from headroom.alerting.receivers.outbox import Outbox
+    from headroom.alerting.receivers.delivery_queue import DeliveryQueue
     from headroom.alerting.receivers.target import targets
 
     return [
-        Outbox(
+        DeliveryQueue(
             target,
             settings.queue_size,
             settings.resend_interval if target.protocol.forgets else settings.repeat_interval,

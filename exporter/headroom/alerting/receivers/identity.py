@@ -1,4 +1,4 @@
-"""Who is speaking: a pod, or a host."""
+"""The labels that say which pod or host an alert comes from."""
 
 import os
 import socket

@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from headroom.alerting.receivers.notice import Notice, rfc3339
+from headroom.alerting.receivers.notification import Notification, rfc3339
 from headroom.units import MINUTE
 
 # Alertmanager resolves an alert that is not sent again within this. It outlasts the usual `group_wait`,
@@ -13,112 +13,140 @@ from headroom.units import MINUTE
 VALID_SECONDS = 5 * MINUTE
 SLACK_TEXT_LENGTH = 3000  # The most that a section takes.
 _NO_TIME = "0001-01-01T00:00:00Z"
+_SLACK_ERROR_CODES = frozenset(
+    {
+        "action_prohibited",
+        "channel_is_archived",
+        "channel_not_found",
+        "invalid_payload",
+        "invalid_token",
+        "no_active_hooks",
+        "no_service",
+        "no_service_id",
+        "no_team",
+        "no_text",
+        "posting_to_general_channel_denied",
+        "rollup_error",
+        "team_disabled",
+        "too_many_attachments",
+        "user_not_found",
+    }
+)
 _SLACK_COLOURS = {"critical": "#d93025", "warning": "#f9ab00", "resolved": "#188038"}
 
 
 @dataclass(frozen=True, slots=True)
-class Protocol:
+class ReceiverKind:
+    """The payload and the rules of Alertmanager, a webhook or Slack."""
+
     name: str
-    payload: Callable[[Sequence[Notice], float], object]  # From notices, oldest first, and the time.
+    payload: Callable[
+        [Sequence[Notification], float], object
+    ]  # From notifications, oldest first, and the time.
     batch_size: int
     path: str = ""  # Added to a URL that lacks it.
     pause_seconds: float = 0.0  # Between two messages.
     forgets: bool = False  # It must be reminded often of what fires, and at once after an outage.
+    deduplicates: bool = False  # Sending it the same alert twice does no harm.
+    error_codes: frozenset[str] = frozenset()  # Bodies of error responses that are safe to quote.
 
 
-def _alertmanager(notices: Sequence[Notice], now: float) -> object:
-    latest = {notice.key: notice for notice in notices}
+def _alertmanager(notifications: Sequence[Notification], now: float) -> object:
+    latest = {notification.key: notification for notification in notifications}
     return [
         {
-            "labels": notice.labels,
-            "annotations": notice.annotations,
-            "startsAt": rfc3339(notice.start),
-            "endsAt": rfc3339(now + VALID_SECONDS if notice.end is None else notice.end),
+            "labels": notification.labels,
+            "annotations": notification.annotations,
+            "startsAt": rfc3339(notification.start),
+            "endsAt": rfc3339(now + VALID_SECONDS if notification.end is None else notification.end),
         }
-        for notice in map(_firing_if_unheard, latest.values())
+        for notification in map(_firing_if_unheard, latest.values())
     ]
 
 
-def _firing_if_unheard(notice: Notice) -> Notice:
+def _firing_if_unheard(notification: Notification) -> Notification:
     """Alertmanager tells nobody of an alert that it first gets as resolved. This one expires instead."""
-    if notice.end is None or not notice.ended_unheard:
-        return notice
-    late = f"This ended at {rfc3339(notice.end)}, while Alertmanager could not be reached."
-    description = f"{notice.annotations['description']} {late}"
-    return replace(notice, end=None, annotations=notice.annotations | {"description": description})
+    if notification.end is None or not notification.ended_unheard:
+        return notification
+    late = f"This ended at {rfc3339(notification.end)}, while Alertmanager could not be reached."
+    description = f"{notification.annotations['description']} {late}"
+    return replace(
+        notification, end=None, annotations=notification.annotations | {"description": description}
+    )
 
 
-def _webhook(notices: Sequence[Notice], _now: float) -> object:
+def _webhook(notifications: Sequence[Notification], _now: float) -> object:
     """Each alert is a group of its own, as under Alertmanager's `group_by: ['...']`."""
-    [notice] = notices
-    pairs = ", ".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in notice.key)
+    [notification] = notifications
+    pairs = ", ".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in notification.key)
     return {
         "version": "4",
         "groupKey": f"{{}}:{{{pairs}}}",
         "truncatedAlerts": 0,
-        "status": notice.status,
+        "status": notification.status,
         "receiver": "headroom",
-        "groupLabels": notice.labels,
-        "commonLabels": notice.labels,
-        "commonAnnotations": notice.annotations,
+        "groupLabels": notification.labels,
+        "commonLabels": notification.labels,
+        "commonAnnotations": notification.annotations,
         "externalURL": "",
         "alerts": [
             {
-                "status": notice.status,
-                "labels": notice.labels,
-                "annotations": notice.annotations,
-                "startsAt": rfc3339(notice.start),
-                "endsAt": _NO_TIME if notice.end is None else rfc3339(notice.end),
+                "status": notification.status,
+                "labels": notification.labels,
+                "annotations": notification.annotations,
+                "startsAt": rfc3339(notification.start),
+                "endsAt": _NO_TIME if notification.end is None else rfc3339(notification.end),
                 "generatorURL": "",
-                "fingerprint": _fingerprint(notice),
+                "fingerprint": _fingerprint(notification),
             }
         ],
     }
 
 
-def _fingerprint(notice: Notice) -> str:
+def _fingerprint(notification: Notification) -> str:
     """Alertmanager's own: 64-bit FNV-1a of the sorted labels."""
     digest = 0xCBF29CE484222325
-    for byte in b"".join(text.encode() + b"\xff" for pair in notice.key for text in pair):
+    for byte in b"".join(text.encode() + b"\xff" for pair in notification.key for text in pair):
         digest = (digest ^ byte) * 0x100000001B3 % 2**64
     return f"{digest:016x}"
 
 
-def _slack(notices: Sequence[Notice], _now: float) -> object:
-    titles = "\n".join(map(_slack_title, notices))
+def _slack(notifications: Sequence[Notification], _now: float) -> object:
+    titles = "\n".join(map(_slack_title, notifications))
     return {
         "text": html.escape(titles, quote=False),
         "mrkdwn": False,
-        "attachments": [_slack_attachment(notice) for notice in notices],
+        "attachments": [_slack_attachment(notification) for notification in notifications],
     }
 
 
-def _slack_state(notice: Notice) -> str:
-    return notice.labels["severity"] if notice.end is None else "resolved"
+def _slack_state(notification: Notification) -> str:
+    return notification.labels["severity"] if notification.end is None else "resolved"
 
 
-def _slack_title(notice: Notice) -> str:
-    labels = notice.labels
+def _slack_title(notification: Notification) -> str:
+    labels = notification.labels
     place = "/".join(labels[name] for name in ("namespace", "pod", "host") if name in labels)
-    return f"[{_slack_state(notice).upper()}] {labels['alertname']} on {place}"
+    return f"[{_slack_state(notification).upper()}] {labels['alertname']} on {place}"
 
 
-def _slack_attachment(notice: Notice) -> object:
+def _slack_attachment(notification: Notification) -> object:
     """All in plain text, so that no path or process name can become a mention or a link."""
-    notes = notice.annotations
-    labels = " ".join(f"{name}={value}" for name, value in notice.key if name not in ("severity", "origin"))
-    if notice.end is None:
+    notes = notification.annotations
+    labels = " ".join(
+        f"{name}={value}" for name, value in notification.key if name not in ("severity", "origin")
+    )
+    if notification.end is None:
         paragraphs = [notes["description"], notes["remedy"]]
-        footer = (
-            f"{labels}\nSince {rfc3339(notice.start)}. Runbook: {notes.get('runbook_url', notes['runbook'])}"
-        )
+        since = rfc3339(notification.start)
+        footer = f"{labels}\nSince {since}. Runbook: {notes.get('runbook_url', notes['runbook'])}"
     else:
         paragraphs = [f"No longer true: {notes['summary']}"]
-        footer = f"{labels}\nFrom {rfc3339(notice.start)} to {rfc3339(notice.end)}."
+        footer = f"{labels}\nFrom {rfc3339(notification.start)} to {rfc3339(notification.end)}."
     return {
-        "color": _SLACK_COLOURS[_slack_state(notice)],
+        "color": _SLACK_COLOURS[_slack_state(notification)],
         "blocks": [
-            *({"type": "section", "text": _plain(text)} for text in paragraphs),
+            *({"type": "section", "text": _plain(text)} for text in paragraphs if text),
             {"type": "context", "elements": [_plain(footer)]},
         ],
     }
@@ -128,6 +156,9 @@ def _plain(text: str) -> object:
     return {"type": "plain_text", "text": html.escape(text, quote=False)[:SLACK_TEXT_LENGTH], "emoji": False}
 
 
-ALERTMANAGER = Protocol("alertmanager", _alertmanager, batch_size=64, path="/api/v2/alerts", forgets=True)
-WEBHOOK = Protocol("webhook", _webhook, batch_size=1)
-SLACK = Protocol("slack", _slack, batch_size=10, pause_seconds=1.0)  # Slack allows one message a second.
+ALERTMANAGER = ReceiverKind(
+    "alertmanager", _alertmanager, batch_size=64, path="/api/v2/alerts", forgets=True, deduplicates=True
+)
+WEBHOOK = ReceiverKind("webhook", _webhook, batch_size=1)
+# Slack allows one message a second.
+SLACK = ReceiverKind("slack", _slack, batch_size=10, pause_seconds=1.0, error_codes=_SLACK_ERROR_CODES)

@@ -1,4 +1,4 @@
-"""What has become of one receiver's notifications."""
+"""Counts of one receiver's notifications, for the metrics."""
 
 from dataclasses import dataclass
 

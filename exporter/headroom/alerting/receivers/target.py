@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from headroom.alerting.receivers.notice import Notice
-from headroom.alerting.receivers.payloads import ALERTMANAGER, SLACK, WEBHOOK, Protocol
-from headroom.config.delivery import Delivery, Receiver
+from headroom.alerting.receivers.notification import Notification
+from headroom.alerting.receivers.payloads import ALERTMANAGER, SLACK, WEBHOOK, ReceiverKind
+from headroom.config.delivery import DEFAULT_TIMEOUT, Delivery, Receiver
 from headroom.errors import InputError
 from headroom.fetch import build_request, post
 from headroom.text import url_origin
@@ -20,25 +20,32 @@ MAX_SECRET_BYTES = 64 * KIB
 _HEADER = re.compile(r"([\w-]+)\s*:\s*([ -~]*)", re.ASCII)
 
 
-class Target:
-    def __init__(self, name: str, protocol: Protocol, settings: Receiver) -> None:
+class ReceiverClient:
+    """Sends notifications to one receiver over HTTP."""
+
+    def __init__(
+        self, name: str, protocol: ReceiverKind, settings: Receiver, timeout: float = DEFAULT_TIMEOUT
+    ) -> None:
         """Raise InputError if nothing could ever be sent with these settings."""
         self.name = name
         self.protocol = protocol
         self._settings = settings
+        self._timeout = timeout
         try:
             self._headers()
             self.origin = url_origin(self._url())
         except InputError as error:
             raise InputError(f"{name}: {error}") from None
 
-    def wants(self, notice: Notice) -> bool:
+    def wants(self, notice: Notification) -> bool:
+        """Whether it is severe enough for this receiver."""
         return self._settings.severity in ("warning", notice.labels["severity"])
 
-    def send(self, notices: Sequence[Notice]) -> None:
+    def send(self, notices: Sequence[Notification]) -> None:
         """Raise InputError, with no secret in it, unless they are accepted."""
         body = json.dumps(self.protocol.payload(notices, time.time())).encode()
-        post(self._url(), body, {"Content-Type": "application/json"} | self._headers())
+        headers = {"Content-Type": "application/json"} | self._headers()
+        post(self._url(), body, headers, self._timeout, self.protocol.error_codes)
 
     def _url(self) -> str:
         url = _resolve(self._settings.url)
@@ -66,10 +73,11 @@ class Target:
         return headers
 
 
-def targets(settings: Delivery) -> list[Target]:
+def targets(settings: Delivery) -> list[ReceiverClient]:
+    """A client for each configured receiver."""
     kinds = ((ALERTMANAGER, settings.alertmanagers), (WEBHOOK, settings.webhooks), (SLACK, settings.slack))
     return [
-        Target(f"{protocol.name}-{index}", protocol, receiver)
+        ReceiverClient(f"{protocol.name}-{index}", protocol, receiver, settings.timeout)
         for protocol, receivers in kinds
         for index, receiver in enumerate(receivers)
     ]

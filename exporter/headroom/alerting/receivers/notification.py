@@ -13,7 +13,9 @@ MAX_TEXT_LENGTH = 4000
 
 
 @dataclass(frozen=True, slots=True)
-class Notice:
+class Notification:
+    """The news that one alert is firing or has resolved."""
+
     labels: dict[str, str]
     annotations: dict[str, str]
     start: float
@@ -30,20 +32,21 @@ class Notice:
 
     @property
     def ended_unheard(self) -> bool:
+        """Whether it resolved before any Alertmanager had accepted it."""
         return self.end is not None and self.heard is not None and not self.heard.is_set()
 
 
-def notice_of(
+def notification_of(
     episode: Episode,
     identity: Mapping[str, str],
     runbook_url: str | None,
     wall_offset: float = 0.0,
     heard: threading.Event | None = None,
-) -> Notice:
+) -> Notification:
     finding, alert = episode.finding, episode.finding.alert
     own = {"alertname": alert.name, "severity": alert.severity, "origin": "daemon"}
     texts = {"summary": alert.summary, "description": finding.description, "remedy": " ".join(finding.advice)}
-    return Notice(
+    return Notification(
         {
             name: printable(value)
             for name, value in (dict(identity) | own | finding.case_labels).items()
