@@ -270,7 +270,7 @@ def test_a_password_that_may_have_been_lost_closes_the_port_to_others(tmp_path, 
     assert (config.listen, len(faults)) == (("127.0.0.1:9849", 2) if is_closed else (":9849", 1))
 
 
-def test_the_last_words_of_a_command_that_fails_at_once_are_explained(wrap, tmp_path):
+def test_the_last_output_of_a_command_that_fails_at_once_is_explained(wrap, tmp_path):
     error = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 112.00 MiB"
     flags = (*DAEMON, "--termination-log", tmp_path / "message")
     process = wrap("sh", "-c", f"printf '{error}' >&2; exit 1", flags=flags)

@@ -24,7 +24,7 @@ def run(args: argparse.Namespace) -> int:
         flag_parser(__doc__).print_help()
         return 0
     if not command or not command[0]:
-        raise InputError("no command to run; write it after --, like: headroom run -- vllm serve MODEL")
+        raise InputError("no command to run; write it after --, like: headroom run -- python server.py")
     return supervise(command, flags)
 
 

@@ -1,4 +1,4 @@
-"""Carries one of the server's output streams to where it was going, byte for byte."""
+"""Carries one of the command's output streams to where it was going, byte for byte."""
 
 import contextlib
 import fcntl
@@ -11,78 +11,163 @@ from collections.abc import Callable
 
 READ_BYTES = 64 * 1024
 MAX_PIPE_BYTES = 2**20  # The most that a pipe can hold without privileges.
+HANDOVER_SECONDS = 0.2
 OUTPUT_FLAGS = 1  # Their place in the list of a terminal's attributes.
+
+Observer = Callable[[int, bytes], None]  # Given the stream's descriptor, and what was written to it.
 
 
 class Relay:
-    """Each stream has a thread, so a reader that blocks holds up what it would hold up without headroom."""
+    """Copies a pipe or a pseudo-terminal to one of the wrapper's own streams, on a thread.
 
-    def __init__(self, targets: tuple[int, ...], observe: Callable[[int, bytes], None]) -> None:
+    It reads more only when it has delivered the last, so a reader that blocks holds up the command as it
+    would without headroom, and a flood costs no memory.
+    """
+
+    def __init__(
+        self, targets: tuple[int, ...], observe: Observer, channel: tuple[int, int] | None = None
+    ) -> None:
+        """`channel` is the end to read and the command's end. By default it is one like the target."""
         self.targets = targets  # Descriptors that lead to one file. They share a relay, to keep their order.
-        self._source, self.server_end = _open_channel(targets[0])
-        self._wake, self._waker = os.pipe()
-        self._open = True
+        self.collected = threading.Event()
         self.drained = threading.Event()
+        self._observe = observe
+        self._source, self.server_end = channel or _open_channel(targets[0])
+        self._target = os.dup(targets[0])
+        self._is_terminal = os.isatty(self._target)
+        self._wake, self._waker = os.pipe()
+        self._undelivered = bytearray()
+        self._size = b""
+        self._open = True
+        self._stopping = False
+        self._closing = threading.Lock()
+        os.set_blocking(self._source, False)
         self.copy_window_size()
-        threading.Thread(target=self._carry, args=(observe,), daemon=True).start()
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread.start()
 
     def drain(self) -> None:
-        """Deliver what has been written so far, then set `drained`."""
-        os.close(self._waker)
+        """Observe what has been written so far and set `collected`, then deliver it and set `drained`."""
+        os.write(self._waker, b".")
 
     def outlive_wrapper(self) -> None:
-        """Leave a process behind for any of the command's children that are still writing."""
-        if self._open and os.fork() == 0:
+        """Leave a process behind for a slow reader, or for the command's children that are still writing."""
+        self._stopping = True
+        os.write(self._waker, b".")
+        self._thread.join(HANDOVER_SECONDS)
+        # A thread that is stuck in a write has delivered an unknown part, so nobody can carry on for it.
+        if self._open and not self._thread.is_alive() and os.fork() == 0:
             try:
                 signal.pthread_sigmask(signal.SIG_SETMASK, ())
-                while self._move(lambda kind, data: None):
-                    pass
+                _close_all_but(self._source, self._target)
+                self._wake, self._waker = os.pipe()
+                self._observe = lambda *_: None
+                while self._open:
+                    self._step()
             finally:
                 os._exit(0)
 
     def copy_window_size(self) -> None:
-        with contextlib.suppress(OSError):  # Not a terminal.
-            size = fcntl.ioctl(self.targets[0], termios.TIOCGWINSZ, bytes(8))
-            fcntl.ioctl(self._source, termios.TIOCSWINSZ, size)
+        with self._closing, contextlib.suppress(OSError):
+            if self._open and self._is_terminal:
+                size = fcntl.ioctl(self._target, termios.TIOCGWINSZ, bytes(8))
+                if size != self._size:  # Otherwise, keep a size that the command has set.
+                    fcntl.ioctl(self._source, termios.TIOCSWINSZ, size)
+                    self._size = size
 
-    def _carry(self, observe: Callable[[int, bytes], None]) -> None:
-        waiting = select.poll()
-        waiting.register(self._source, select.POLLIN)
-        waiting.register(self._wake, select.POLLIN)
+    def _run(self) -> None:
+        while self._open and self._step():
+            pass
         # The command's children may hold the stream open for ever, and write to it without pause.
-        left_to_drain = MAX_PIPE_BYTES
-        while self._open and left_to_drain > 0:
-            ready = dict(waiting.poll())
-            if self._wake in ready and self._source not in dict(waiting.poll(0)):
+        ended = False
+        while self._open and len(self._undelivered) < MAX_PIPE_BYTES + READ_BYTES:
+            if not (data := self._read()):
+                ended = data is not None
                 break
-            moved = self._move(observe)
-            if self._wake in ready:
-                left_to_drain -= moved
+        self.collected.set()
+        while self._open and self._undelivered and not self._stopping:
+            self._step()
+        if self._open and ended and not self._undelivered:
+            self._close()
         self.drained.set()
 
-    def _move(self, observe: Callable[[int, bytes], None]) -> int:
+    def _step(self) -> bool:
+        """Wait until one read or write can be made, and make it. False if woken instead."""
+        waiting = select.poll()
+        waiting.register(self._wake, select.POLLIN)
+        waiting.register(self._target, select.POLLOUT if self._undelivered else 0)
+        if not self._undelivered:
+            waiting.register(self._source, select.POLLIN)
+        ready = dict(waiting.poll())
+        if self._wake in ready:
+            os.read(self._wake, 1)
+            return False
+        if ready.get(self._target, 0) & (select.POLLERR | select.POLLHUP):
+            self._read()  # What it last wrote may still explain a failure.
+            self._close()  # The reader has left, and the command now learns it too.
+        elif self._undelivered:
+            self._write()
+        elif self._read() == b"":
+            self._close()
+        return True
+
+    def _read(self) -> bytes | None:
+        """What was read and queued: empty at the end of the stream, and None if there is nothing yet."""
         try:
             data = os.read(self._source, READ_BYTES)
+        except BlockingIOError:
+            return None
         except OSError:  # A terminal's way to say that its last writer has gone.
             data = b""
-        observe(self.targets[0], data)
-        if data and _deliver(self.targets[0], data):
-            return len(data)
-        self._open = False
-        os.close(self._source)  # If the real reader has left, the server now learns it too.
-        return 0
+        self._observe(self.targets[0], data)
+        self._undelivered += data
+        return data
+
+    def _write(self) -> None:
+        # A writable pipe takes this much at once and in one piece, so other writers cannot split a line.
+        size = len(self._undelivered)
+        if size > select.PIPE_BUF:
+            size = self._undelivered.rfind(b"\n", 0, select.PIPE_BUF) + 1 or select.PIPE_BUF
+        try:
+            size = os.write(self._target, self._undelivered[:size])
+        except BlockingIOError:
+            return
+        except ConnectionError:
+            self._close()
+        except OSError:
+            pass  # A full disk loses these bytes, as it would the command's own, and may take the next.
+        del self._undelivered[:size]
+
+    def _close(self) -> None:
+        with self._closing:
+            self._open = False
+            os.close(self._source)
+            os.close(self._target)
 
 
-def open_relays(observe: Callable[[int, bytes], None]) -> list[Relay]:
-    """Relays for standard output and error. A stream that cannot have one goes to the server as it is."""
+def open_relays(observe: Observer) -> list[Relay]:
+    """Relays for standard output and error. A stream that cannot have one goes to the command as it is."""
     # One that was closed has a placeholder, which is not inherited.
-    streams = tuple(fd for fd in (1, 2) if os.get_inheritable(fd))
+    streams = tuple(fd for fd in (1, 2) if os.get_inheritable(fd) and not _is_interactive(fd))
     shared = len(streams) == 2 and os.path.sameopenfile(*streams)
     relays = []
     for targets in [streams] if shared else [(fd,) for fd in streams]:
         with contextlib.suppress(OSError, RuntimeError, termios.error):
             relays.append(Relay(targets, observe))
     return relays
+
+
+def foreground_group(fd: int) -> int | None:
+    """The foreground process group, if `fd` is the controlling terminal."""
+    try:
+        return os.tcgetpgrp(fd)
+    except OSError:
+        return None
+
+
+def _is_interactive(fd: int) -> bool:
+    """Whether `fd` is a terminal that keys come from. Programs set its modes through their output streams."""
+    return os.isatty(fd) and (foreground_group(fd) is not None or os.path.sameopenfile(0, fd))
 
 
 def _open_channel(target: int) -> tuple[int, int]:
@@ -96,15 +181,9 @@ def _open_channel(target: int) -> tuple[int, int]:
     return ours, theirs
 
 
-def _deliver(fd: int, data: bytes) -> bool:
-    """False once nothing reads `fd` any more."""
-    while data:
-        try:
-            data = data[os.write(fd, data) :]
-        except BlockingIOError:
-            select.select([], [fd], [])
-        except ConnectionError:
-            return False
-        except OSError:
-            break  # A full disk loses these bytes, as it would the server's own, and may take the next.
-    return True
+def _close_all_but(*kept: int) -> None:
+    start = 0
+    for fd in (*sorted(kept), os.sysconf("SC_OPEN_MAX")):
+        if start < fd:
+            os.closerange(start, fd)
+        start = fd + 1

@@ -9,14 +9,14 @@ from typing import IO
 EXITED, STDOUT, STDERR, SKIPPED = range(4)  # The kinds of message.
 
 MAX_BACKLOG_BYTES = 2 * 2**20
-BYTES_A_SECOND = 4 * 2**20  # Bounds the CPU that the daemon spends on a flood.
+MAX_BYTES_PER_SECOND = 4 * 2**20  # Bounds the CPU that the daemon spends on a flood.
 BATCH_SECONDS = 0.1
 
 _HEADER = struct.Struct("!BI")
 
 
-class Tap:
-    """Sends on a thread of its own. If the daemon is slow or gone, the oldest output is dropped."""
+class DaemonChannel:
+    """The wrapper's end. It sends on a thread of its own, and drops the oldest output if the daemon lags."""
 
     def __init__(self) -> None:
         self._backlog: dict[int, bytearray] = {}
@@ -25,7 +25,7 @@ class Tap:
         self._closing = threading.Event()
 
     def offer(self, kind: int, data: bytes) -> None:
-        """Never waits for the daemon."""
+        """Queue a message. Never waits for the daemon."""
         with self._lock:
             backlog = self._backlog.setdefault(kind, bytearray())
             backlog += data
@@ -46,7 +46,7 @@ class Tap:
         with contextlib.suppress(OSError), pipe:
             batch: dict[int, bytearray] = {}
             while EXITED not in batch:
-                self._closing.wait(max(BATCH_SECONDS, sum(map(len, batch.values())) / BYTES_A_SECOND))
+                self._closing.wait(max(BATCH_SECONDS, sum(map(len, batch.values())) / MAX_BYTES_PER_SECOND))
                 self._pending.wait()
                 with self._lock:
                     batch, self._backlog = self._backlog, {}

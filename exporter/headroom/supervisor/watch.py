@@ -16,6 +16,8 @@ from headroom.sources.command import CommandSource
 from headroom.supervisor.settings import usable_settings
 from headroom.text import printable
 
+UNSEARCHED_OUTPUT = "output to this terminal is not searched for errors; add `2>&1 | cat` to have it searched"
+
 log = logging.getLogger("headroom.run")
 
 
@@ -31,12 +33,26 @@ class _BadSettings(Source):
         raise SourceError(f"correct this and restart: {'; '.join(self._faults)}")
 
 
-def watch(command: Command, flags: list[str]) -> None:
+class _UnsearchedOutput(Source):
+    """Says in `headroom status` that errors printed to the terminal are not seen."""
+
+    name = "terminal"
+
+    def read(self, latest: Snapshot) -> Reading:
+        return Reading(notes=[UNSEARCHED_OUTPUT])
+
+
+def watch(command: Command, flags: list[str], output_searched: bool = True) -> None:
+    """Run the daemon until the command has ended."""
     config, faults = usable_settings(flags)
     workers = msgspec.structs.replace(config.workers, pids=(command.pid, *config.workers.pids))
     source = CommandSource(command)
     sources = [source, _BadSettings(faults)] if faults else [source]
+    if not output_searched:
+        sources.append(_UnsearchedOutput())
     daemon = Daemon(msgspec.structs.replace(config, workers=workers), sources)
+    if not output_searched:
+        log.info("%s", UNSEARCHED_OUTPUT)
     for fault in faults:
         log.error("bad settings, watching with the rest: %s", fault)
 
@@ -56,9 +72,9 @@ if __name__ == "__main__":
     # A service manager's TERM goes to every process. The command is watched until it has acted on its own.
     signal.signal(signal.SIGTERM, lambda *_: None)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())  # The wrapper's is inherited.
-    pid, kills, *rest = sys.argv[1:]
+    pid, kills, searched, *rest = sys.argv[1:]
     try:
-        watch(Command(int(pid), int(kills) if kills else None), rest)
+        watch(Command(int(pid), int(kills) if kills else None), rest, searched == "1")
     except InputError as error:
         print(f"headroom: {printable(str(error))}", file=sys.stderr)
         sys.exit(2)

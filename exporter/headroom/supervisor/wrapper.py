@@ -1,6 +1,7 @@
-"""Starts the server, forwards signals to it, reaps orphans and ends as it ended."""
+"""Starts the command, forwards signals to it, reaps orphans, and stops and ends as it does."""
 
 import contextlib
+import math
 import os
 import resource
 import signal
@@ -14,139 +15,201 @@ from typing import NoReturn
 
 from headroom.errors import InputError
 from headroom.supervisor.relay import Relay, open_relays
-from headroom.supervisor.tap import Tap
+from headroom.supervisor.signals import (
+    GroupSignalDetector,
+    resume_in_foreground,
+    stop_with,
+    take_default_action,
+)
+from headroom.supervisor.tap import DaemonChannel
+from headroom.supervisor.terminal import TerminalProxy, open_terminal_proxy
 from headroom.text import printable
 
 # How long the daemon may take over its last sample. Both are under Docker's 10 s between TERM and KILL.
 SECONDS_TO_EXPLAIN = 8.0
 SECONDS_TO_STOP = 3.0
-SECONDS_TO_FLUSH = 0.5  # For the last output, when told to end at once.
+SECONDS_TO_FLUSH = 0.5  # For a slow reader of the last output, after a signal.
 POLL_SECONDS = 0.01
+HOUSEKEEPING_SECONDS = 1.0
 
 CANNOT_EXECUTE, NOT_FOUND = 126, 127  # As in a shell.
-PR_SET_CHILD_SUBREAPER = 36
+PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
 SI_KERNEL = 0x80
 
-# With the terminal's two left alone, a background job stops on touching it, wrapper and server together.
-HANDLED = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP, signal.SIGTTIN, signal.SIGTTOU}
-SENT_TO_FOREGROUND = {signal.SIGINT, signal.SIGQUIT, signal.SIGTSTP, signal.SIGWINCH}
+HANDLED = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
+SENT_BY_TERMINAL = {
+    signal.SIGINT,
+    signal.SIGQUIT,
+    signal.SIGTSTP,
+    signal.SIGTTIN,
+    signal.SIGTTOU,
+    signal.SIGWINCH,
+}
+SENT_ON_HANGUP = {signal.SIGHUP, signal.SIGCONT}
 ASK_TO_STOP = {signal.SIGTERM, signal.SIGINT, signal.SIGQUIT}
 
 
 def supervise(command: Sequence[str], daemon_flags: Sequence[str]) -> NoReturn:
+    """Run `command` with the daemon beside it, and exit as it does."""
     # Blocked signals queue up for `sigwaitinfo`, even for PID 1, which would otherwise never get them.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, HANDLED)
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If ignored, exit statuses are thrown away.
+    on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If ignored, exit statuses are thrown away.
     _refuse_bad_flags(daemon_flags)
-    _adopt_orphans()
-    tap = Tap()
-    relays = open_relays(tap.offer)
+    _prctl(PR_SET_CHILD_SUBREAPER, 1)
+    channel = DaemonChannel()
+    relays = open_relays(channel.offer)
+    terminal = open_terminal_proxy(channel.offer)
+    relayed = {fd for relay in relays for fd in relay.targets}
+    searched = bool(terminal) or all(fd in relayed or not os.isatty(fd) for fd in (1, 2))
     kills_before = _host_oom_kills()
     pid = os.fork()
     if pid == 0:
-        _become(command, relays, mask)
+        signal.signal(signal.SIGCHLD, on_child)
+        _execute(command, relays, terminal, mask)
+    for relay in relays:
+        os.close(relay.server_end)
+    if terminal:
+        terminal.redirect_own_messages()
     _release_inherited_files()
-    wrapper = _Wrapper(pid, relays, tap)
-    wrapper.start_daemon([str(pid), kills_before, *daemon_flags])
-    returncode = wrapper.wait_for_server()
+    wrapper = _Wrapper(pid, relays, terminal, channel)
+    wrapper.start_daemon([str(pid), kills_before, str(int(searched)), *daemon_flags])
+    returncode = wrapper.wait_for_command()
     wrapper.finish(returncode)
     _exit_as(returncode)
 
 
 class _Wrapper:
-    def __init__(self, server_pid: int, relays: list[Relay], tap: Tap) -> None:
-        self._server_pid = server_pid
-        self._relays = relays
-        self._tap = tap
+    """The parent of the running command and of the daemon."""
+
+    def __init__(
+        self, command_pid: int, relays: list[Relay], terminal: TerminalProxy | None, channel: DaemonChannel
+    ) -> None:
+        self._command_pid = command_pid
+        self._relays = [*relays, terminal.output] if terminal else relays
+        self._terminal = terminal
+        self._channel = channel
+        self._group_signals = GroupSignalDetector()
         self._daemon: subprocess.Popen[bytes] | None = None
         self._returncode: int | None = None
-        self._asked_to_stop = False
-        for relay in relays:
-            os.close(relay.server_end)
+        self._received: set[int] = set()
+        self._ignored_senders = {os.getpid(), command_pid}  # Our own SIGPIPE, and the command's `kill $PPID`.
 
     def start_daemon(self, arguments: list[str]) -> None:
         try:
             self._daemon = subprocess.Popen(
-                # Run by path, since `-m` would import from the server's working directory.
+                # Run by path, since `-m` would import from the command's working directory.
                 [sys.executable, str(Path(__file__).with_name("watch.py")), *arguments],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=2,  # Named, so that the placeholder for a closed one is inherited too.
                 env={name: value for name, value in os.environ.items() if name != "NOTIFY_SOCKET"},
-                start_new_session=True,  # Ctrl-C is for the server; the daemon stays to see it end.
+                start_new_session=True,  # Ctrl-C is for the command; the daemon stays to see it end.
             )
             assert self._daemon.stdin
-            self._tap.connect(self._daemon.stdin)
+            self._channel.connect(self._daemon.stdin)
         except (OSError, RuntimeError) as error:
-            _say(f"cannot start the daemon ({error}); the command runs unwatched")
+            _print_error(f"cannot start the daemon ({error}); the command runs unwatched")
 
-    def wait_for_server(self) -> int:
+    def wait_for_command(self) -> int:
+        """Forward signals until the command ends, and return its status."""
+        # Not `sigtimedwait`, which returns garbage if its timeout passes while this process is stopped.
+        signal.setitimer(signal.ITIMER_REAL, HOUSEKEEPING_SECONDS, HOUSEKEEPING_SECONDS)
         while self._returncode is None:
             received = signal.sigwaitinfo(HANDLED)
-            if received.si_signo == signal.SIGCHLD:
+            for relay in self._relays:  # Only a controlling terminal announces a new size.
+                relay.copy_window_size()
+            if (received.si_signo, received.si_code) == (signal.SIGALRM, SI_KERNEL):
+                self._group_signals.forget_unmatched()
+            elif received.si_signo == signal.SIGCHLD:
                 self._reap()
-            # Not our own SIGPIPE, nor what the server sent to its parent or to its whole group.
-            elif received.si_pid not in (os.getpid(), self._server_pid):
+            else:
                 self._forward(received)
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        self._group_signals.close()
         return self._returncode
 
     def finish(self, returncode: int) -> None:
-        """Deliver the last output, however long its reader takes, and give the daemon a last look."""
+        """Give the daemon a last sample, and deliver the last output."""
+        terminal = self._terminal
+        asked_to_stop = bool(
+            self._received & {*ASK_TO_STOP, -returncode} or (terminal and terminal.interrupt_typed)
+        )
+        deadline = time.monotonic() + (
+            SECONDS_TO_STOP if returncode == 0 or asked_to_stop else SECONDS_TO_EXPLAIN
+        )
+        if terminal:
+            terminal.command_ended()
         for relay in self._relays:
             relay.drain()
-        expected = returncode == 0 or self._asked_to_stop
-        deadline = time.monotonic() + (SECONDS_TO_STOP if expected else SECONDS_TO_EXPLAIN)
-
-        def drained() -> bool:
-            return all(relay.drained.is_set() for relay in self._relays)
-
-        patient = self._wait_until(lambda: drained() or time.monotonic() > deadline - SECONDS_TO_STOP / 2)
-        self._tap.close(returncode)
-        patient = patient and self._wait_until(lambda: not self._daemon or time.monotonic() > deadline)
+        for relay in self._relays:
+            relay.collected.wait(SECONDS_TO_FLUSH)
+        self._channel.close(returncode)
+        patient = self._wait_until(lambda: not self._daemon, deadline)
         if self._daemon:
             self._daemon.kill()
-        if patient:
-            self._wait_until(drained)
-        for relay in self._relays:
-            if relay.drained.wait(SECONDS_TO_FLUSH):
-                with contextlib.suppress(OSError):
-                    relay.outlive_wrapper()
 
-    def _wait_until(self, done: Callable[[], bool]) -> bool:
-        """False if someone would rather have the wrapper end now."""
-        while not done():
-            received = signal.sigtimedwait(ASK_TO_STOP | {signal.SIGCHLD}, POLL_SECONDS)
-            if received and received.si_signo in ASK_TO_STOP:
+        relays = self._relays
+        if terminal and terminal.own_messages:
+            terminal.own_messages.drain()
+            relays = [*relays, terminal.own_messages]
+        flush_deadline = time.monotonic() + SECONDS_TO_FLUSH
+        if patient and returncode >= 0 and not asked_to_stop:
+            flush_deadline = math.inf  # Alone, the command would still be waiting for this reader.
+        elif patient and os.getpid() == 1:
+            flush_deadline = max(flush_deadline, deadline)  # No process outlives PID 1.
+        self._wait_until(lambda: all(relay.drained.is_set() for relay in relays), flush_deadline)
+        for relay in relays:
+            with contextlib.suppress(OSError):
+                relay.outlive_wrapper()
+        if terminal:
+            terminal.restore()
+
+    def _wait_until(self, done: Callable[[], bool], deadline: float) -> bool:
+        """Wait for `done` or the deadline. False if a signal asks the wrapper to end now."""
+        ending = {n for n in (*ASK_TO_STOP, signal.SIGHUP) if signal.getsignal(n) != signal.SIG_IGN}
+        while not done() and time.monotonic() < deadline:
+            time.sleep(POLL_SECONDS)
+            if signal.sigtimedwait(ending, 0):
                 return False
             self._reap()
         return True
 
     def _forward(self, received: signal.struct_siginfo) -> None:
-        number = received.si_signo
-        self._asked_to_stop |= number in ASK_TO_STOP
-        from_terminal = received.si_code == SI_KERNEL and number in SENT_TO_FOREGROUND
-        if number == signal.SIGWINCH:
-            for relay in self._relays:
-                relay.copy_window_size()
-            from_terminal = False  # The server may have asked for the size before it was copied.
-        with contextlib.suppress(OSError):  # A server that changed its user may refuse signals.
-            # A second Ctrl-C makes many servers skip their graceful shutdown.
-            if not (from_terminal and os.getpgid(self._server_pid) == os.getpgrp()):
-                os.kill(self._server_pid, number)
-        if number == signal.SIGTSTP:
-            _raise(number)
+        number, from_kernel = received.si_signo, received.si_code == SI_KERNEL
+        to_group = self._group_signals.was_sent_to_group(number) or (
+            from_kernel and number in SENT_BY_TERMINAL
+        )
+        if received.si_pid in self._ignored_senders:
+            return
+        self._received.add(number)
+        if self._terminal and from_kernel and number in (signal.SIGWINCH, *SENT_ON_HANGUP):
+            return  # The command's own terminal sends it these.
+        with contextlib.suppress(OSError):  # A command that changed its user may refuse signals.
+            group = os.getpgid(self._command_pid)
+            if to_group and group == self._command_pid:  # Alone, it would have led the group that was meant.
+                if number == signal.SIGCONT:
+                    resume_in_foreground(group)
+                os.killpg(group, number)
+            # Otherwise it has the signal already, and a second makes many servers skip a graceful shutdown.
+            elif not (to_group and group == os.getpgrp()):
+                os.kill(self._command_pid, number)
 
     def _reap(self) -> None:
         with contextlib.suppress(ChildProcessError):
-            while (child := os.waitpid(-1, os.WNOHANG))[0]:
-                pid, returncode = child[0], os.waitstatus_to_exitcode(child[1])
-                if pid == self._server_pid and self._returncode is None:
-                    self._returncode = returncode
+            while (child := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:
+                pid, status = child
+                is_command = pid == self._command_pid and self._returncode is None
+                if os.WIFSTOPPED(status):
+                    if is_command:
+                        stop_with(pid, os.WSTOPSIG(status))
+                elif is_command:
+                    self._returncode = os.waitstatus_to_exitcode(status)
                 elif self._daemon and pid == self._daemon.pid:
+                    returncode = os.waitstatus_to_exitcode(status)
                     self._daemon.returncode, self._daemon = returncode, None
                     if returncode != 0 and self._returncode is None:
                         how = f"signal {-returncode}" if returncode < 0 else f"status {returncode}"
-                        _say(f"the daemon ended with {how}; the command runs on, unwatched")
+                        _print_error(f"the daemon ended with {how}; the command runs on, unwatched")
 
 
 def _refuse_bad_flags(flags: Sequence[str]) -> None:
@@ -172,10 +235,15 @@ def _refuse_bad_flags(flags: Sequence[str]) -> None:
         raise InputError(fault)
 
 
-def _become(command: Sequence[str], relays: list[Relay], mask: Iterable[int]) -> NoReturn:
+def _execute(
+    command: Sequence[str], relays: list[Relay], terminal: TerminalProxy | None, mask: Iterable[int]
+) -> NoReturn:
     """In the child: undo what Python and the wrapper changed, and execute the command."""
     status = CANNOT_EXECUTE
     try:
+        _prctl(PR_SET_PDEATHSIG, signal.SIGKILL)  # The only way to pass on a KILL.
+        if terminal:
+            terminal.attach()
         for relay in relays:
             for target in relay.targets:
                 os.dup2(relay.server_end, target)
@@ -204,31 +272,31 @@ def _original_environment() -> dict[bytes, bytes]:
 
 
 def _release_inherited_files() -> None:
-    """Whoever is at the other end of the server's input, or of another of its pipes, must see it close."""
+    """Whoever is at the other end of one of the command's pipes must see it close."""
     with contextlib.suppress(OSError), open(os.devnull, "rb") as null:
         os.dup2(null.fileno(), 0)
+        os.dup2(null.fileno(), 1)
         for fd in map(int, os.listdir("/proc/self/fd")):
             with contextlib.suppress(OSError):  # The listing's own descriptor.
                 if fd > 2 and os.get_inheritable(fd):
                     os.close(fd)
 
 
-def _adopt_orphans() -> None:
-    if os.getpid() != 1:
-        with contextlib.suppress(ImportError, OSError):  # Without ctypes, the real init reaps them.
-            import ctypes
+def _prctl(option: int, value: int) -> None:
+    with contextlib.suppress(ImportError, OSError):  # Python can be built without ctypes.
+        import ctypes
 
-            ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        ctypes.CDLL(None).prctl(option, int(value), 0, 0, 0)
 
 
 def _host_oom_kills() -> str:
-    """Read before the server starts, which may be killed before the daemon's first sample."""
+    """Read before the command starts, which may be killed before the daemon's first sample."""
     with contextlib.suppress(OSError):
         return Path("/proc/vmstat").read_text().partition("\noom_kill ")[2].partition("\n")[0]
     return ""
 
 
-def _say(message: str) -> None:
+def _print_error(message: str) -> None:
     def write() -> None:
         with contextlib.suppress(OSError):
             os.write(2, f"headroom: {printable(message)}\n".encode())
@@ -237,18 +305,11 @@ def _say(message: str) -> None:
         threading.Thread(target=write, daemon=True).start()
 
 
-def _raise(number: int) -> None:
-    """Take a blocked signal's default action."""
-    signal.raise_signal(number)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, {number})
-    signal.pthread_sigmask(signal.SIG_BLOCK, {number})
-
-
 def _exit_as(returncode: int) -> NoReturn:
     if returncode < 0:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # Ours would overwrite the server's.
         with contextlib.suppress(OSError):  # SIGKILL has no other action.
             signal.signal(-returncode, signal.SIG_DFL)
-        _raise(-returncode)
+        take_default_action(-returncode)
         returncode = 128 - returncode  # PID 1 cannot die of its own signal.
     os._exit(returncode)
