@@ -91,7 +91,6 @@ def counts(number):
     """A command that says whether a signal came a second time."""
     return python(f"""
 signal.pthread_sigmask(signal.SIG_BLOCK, [{number}])
-import time; time.sleep(0.2)
 print("ready")
 signal.sigwait([{number}])
 print("again:", bool(signal.sigtimedwait([{number}], 0.5)))""")
@@ -354,4 +353,4 @@ def test_a_flood_costs_the_wrapper_bounded_memory_while_the_daemon_hangs(tmp_pat
             data = process.stdout.read(MIB)
             assert data
             left -= len(data)
-        assert peak_bytes() - before < 16 * MIB
+        assert peak_bytes() - before < 12 * MIB  # Two backlogs, two being sent, and slack.

@@ -47,7 +47,7 @@ def watch(command: Command, flags: list[str], output_searched: bool = True) -> N
     config, faults = usable_settings(flags)
     workers = msgspec.structs.replace(config.workers, pids=(command.pid, *config.workers.pids))
     source = CommandSource(command)
-    sources = [source, _BadSettings(faults)] if faults else [source]
+    sources: list[Source] = [source, _BadSettings(faults)] if faults else [source]
     if not output_searched:
         sources.append(_UnsearchedOutput())
     daemon = Daemon(msgspec.structs.replace(config, workers=workers), sources)

@@ -62,8 +62,12 @@ def supervise(command: Sequence[str], daemon_flags: Sequence[str]) -> NoReturn:
     relayed = {fd for relay in relays for fd in relay.targets}
     searched = bool(terminal) or all(fd in relayed or not os.isatty(fd) for fd in (1, 2))
     kills_before = _host_oom_kills()
+    gate, open_gate = os.pipe()
     pid = os.fork()
     if pid == 0:
+        _prctl(PR_SET_PDEATHSIG, signal.SIGKILL)  # The only way to pass on a KILL.
+        os.close(open_gate)
+        os.read(gate, 1)  # Until the wrapper can tell which signals went to the whole group.
         signal.signal(signal.SIGCHLD, on_child)
         _execute(command, relays, terminal, mask)
     for relay in relays:
@@ -72,6 +76,8 @@ def supervise(command: Sequence[str], daemon_flags: Sequence[str]) -> NoReturn:
         terminal.redirect_own_messages()
     _release_inherited_files()
     wrapper = _Wrapper(pid, relays, terminal, channel)
+    os.close(gate)
+    os.close(open_gate)
     wrapper.start_daemon([str(pid), kills_before, str(int(searched)), *daemon_flags])
     returncode = wrapper.wait_for_command()
     wrapper.finish(returncode)
@@ -241,7 +247,6 @@ def _execute(
     """In the child: undo what Python and the wrapper changed, and execute the command."""
     status = CANNOT_EXECUTE
     try:
-        _prctl(PR_SET_PDEATHSIG, signal.SIGKILL)  # The only way to pass on a KILL.
         if terminal:
             terminal.attach()
         for relay in relays:
