@@ -117,7 +117,9 @@ def test_a_file_of_format_1_still_opens():
     It holds 950 s of a 1,000 s leak in host memory, which had paged, and of erratic bursts on a GPU.
     """
     watch = Watch()
-    watch.analysis.restore(HistoryFile(Path(__file__).parent / "saved_history_format_1").load())
+    watch.analysis.restore(
+        HistoryFile(Path(__file__).parents[1] / "compatibility/released/leak_and_bursts").load()
+    )
     assert watch.analysis.history(HOST_MEMORY)[0] == (EPOCH, 8 * GIB)
 
     watch.sample(960, 0.98)
