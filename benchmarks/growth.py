@@ -18,9 +18,11 @@ from headroom.alerting.state import AlertState
 from headroom.analysis.assessment import Analysis
 from headroom.analysis.failures.analysis import FailureAnalysis
 from headroom.config.schema import Config
-from headroom.model import HOST_MEMORY, Pool, PoolId, Snapshot, Worker
+from headroom.core.pools import HOST_MEMORY, Pool, PoolId
+from headroom.core.snapshot import Snapshot
+from headroom.core.units import DAY, GIB
+from headroom.core.workers import Worker
 from headroom.sources import procfs
-from headroom.units import DAY, GIB
 from rigs.nvml import Gpu
 
 SECONDS = 30

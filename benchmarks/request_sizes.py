@@ -21,11 +21,12 @@ from pathlib import Path
 
 from prometheus_client import CollectorRegistry, Histogram
 
-from headroom.intake.funnel import Funnel, Inlet
-from headroom.intake.tally import BUCKETS, Tally
+from headroom.core.facts.requests import BUCKETS
+from headroom.core.units import MIB
+from headroom.intake.funnel import IntakeInput, RequestIntake
+from headroom.intake.tally import TrafficTotals
 from headroom.middleware import ASGIMiddleware, WSGIMiddleware
 from headroom.sources import procfs
-from headroom.units import MIB
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from rigs import nginx
@@ -131,7 +132,7 @@ def logs(folder):
             path, size = pattern.search(line).groups()
             histogram.labels(path).observe(int(size))
 
-    ours = cpu_seconds(lambda: Funnel(Tally(50, 300)).pour(Inlet("log"), sample))
+    ours = cpu_seconds(lambda: RequestIntake(TrafficTotals(50, 300)).pour(IntakeInput("log"), sample))
     ratio = ours / cpu_seconds(peer)
     print(f"logs: {ours / len(sample) * 1e6:.1f} µs of CPU a line, {ratio:.2f}× a regex and a Histogram")
 

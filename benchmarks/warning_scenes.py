@@ -19,7 +19,7 @@ import test_4_never_going_to_fit as fourth
 import test_5_limit_not_enforced as fifth
 from side_by_side import Machine
 
-from headroom.units import GIB, MIB
+from headroom.core.units import GIB, MIB
 from rigs import model_files
 from rigs.alertmanager import Receiver
 from rigs.daemon import RunningDaemon

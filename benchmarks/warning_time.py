@@ -20,7 +20,7 @@ from pathlib import Path
 import warning_scenes as scenes
 import yaml
 
-from headroom.units import MIB
+from headroom.core.units import MIB
 from rigs.guest import Guest
 from rigs.prometheus import Prometheus
 

@@ -11,9 +11,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from headroom.analysis.writes import DirectoryWrites
-from headroom.clock import Clock
 from headroom.config.volumes import Volumes
+from headroom.core.clock import Clock
+from headroom.core.facts.volumes import DirectoryWrites
 from headroom.sampler import Sampler
 from headroom.sources.volumes import VolumesSource
 from headroom.sources.writes import WritesSource

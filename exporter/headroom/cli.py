@@ -10,8 +10,8 @@ import sys
 from collections.abc import Sequence
 
 from headroom import __version__, commands
-from headroom.errors import InputError
-from headroom.text import printable
+from headroom.core.errors import InputError
+from headroom.core.text import printable
 
 BAD_INPUT = 2
 

@@ -8,16 +8,16 @@ from contextlib import ExitStack, suppress
 import msgspec
 
 from headroom import __version__, allocator
-from headroom.alerting.receivers.courier import Courier
+from headroom.alerting.receivers.courier import AlertDispatcher
 from headroom.alerting.state import AlertState
 from headroom.analysis.assessment import Analysis
-from headroom.clock import Clock
 from headroom.config.schema import Address, Config, parse_address
-from headroom.errors import InputError
+from headroom.core.clock import Clock
+from headroom.core.errors import InputError
 from headroom.failure_reporter import FailureReporter
 from headroom.outputs.http import WebServer
 from headroom.outputs.log import log_alert, log_source_changes, start_logging
-from headroom.outputs.page.history import HistoryFeed
+from headroom.outputs.page.history import ChartFeed
 from headroom.outputs.routes import Routes
 from headroom.outputs.summary import log_summary
 from headroom.report import Report
@@ -45,12 +45,12 @@ class Daemon:
         self._config = config
         self._notifier = notifier
         self._log_handler = start_logging(config.log)
-        self._courier = Courier(config.delivery, config.identity)
+        self._courier = AlertDispatcher(config.delivery, config.identity)
         self._clock = Clock()
         self._sources, self._extra_sources = DaemonSources(), list(extra_sources)
         self._sampler = Sampler([*self._sources.for_config(config), *self._extra_sources], self._clock)
         self._analysis = Analysis(config)
-        self._charts = HistoryFeed(lambda pool: self._analysis.pools.history(pool), config.interval)
+        self._charts = ChartFeed(lambda pool: self._analysis.pools.history(pool), config.interval)
         self._alerts = AlertState()
         self._failures = FailureReporter(config.failures, config.state_dir)
         self._history = HistoryKeeper(config.state_dir, self._analysis, self._clock.now())
@@ -122,7 +122,7 @@ class Daemon:
         try:
             new = load()
             same_delivery = (new.delivery, new.identity) == (old.delivery, old.identity)
-            courier = self._courier if same_delivery else Courier(new.delivery, new.identity)
+            courier = self._courier if same_delivery else AlertDispatcher(new.delivery, new.identity)
         except InputError as error:
             self._reload_failed = True
             log.error("keeping the earlier settings: %s", error)

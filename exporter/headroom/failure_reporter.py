@@ -6,16 +6,17 @@ import signal
 from collections.abc import Mapping
 from pathlib import Path
 
-from headroom.alerting.alert import Finding
 from headroom.analysis.failures.analysis import FailureAnalysis, FailureView
-from headroom.analysis.failures.facts import Command
 from headroom.analysis.failures.kills import describe_exit
 from headroom.config.failures import Failures
-from headroom.model import PoolId, Snapshot
+from headroom.core.facts.command import WrappedCommand
+from headroom.core.findings import Finding
+from headroom.core.pools import PoolId
+from headroom.core.snapshot import Snapshot
+from headroom.core.units import MINUTE
 from headroom.outputs.failure_text import report_lines, termination_message
 from headroom.state.background import Background
 from headroom.state.failures import FailureStore
-from headroom.units import MINUTE
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +57,7 @@ class FailureReporter:
         """Log that the command failed with nothing run out, so that nobody hunts for an OOM."""
         if any(not f.previous_run and snapshot.time - f.last_time < MINUTE for f in self.view.reports):
             return
-        for command in snapshot.facts_of(Command):
+        for command in snapshot.facts_of(WrappedCommand):
             if command.returncode and command.returncode not in (-signal.SIGTERM, -signal.SIGINT):
                 how = describe_exit(command.returncode)
                 log.info("the command %s, with no sign that anything watched had run out", how)

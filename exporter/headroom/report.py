@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, field
 
-from headroom.alerting.receivers.tally import Tally
 from headroom.alerting.state import Episode
 from headroom.analysis.assessment import Assessment
 from headroom.analysis.failures.analysis import FailureView
-from headroom.model import Snapshot
+from headroom.core.delivery import DeliveryCounts
+from headroom.core.snapshot import Snapshot
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,7 +16,7 @@ class Report:
     firing: tuple[Episode, ...]
     failures: FailureView = field(default_factory=FailureView)
     wall_offset: float = 0.0  # Add to a snapshot's or an episode's time for the wall clock's.
-    deliveries: tuple[Tally, ...] = ()
+    deliveries: tuple[DeliveryCounts, ...] = ()
     clock_steps: int = 0
     log_drops: int = 0
     log_blocked: bool = False

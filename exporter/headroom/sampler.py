@@ -5,13 +5,16 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
-from headroom.clock import Clock
 from headroom.config.schema import Config
-from headroom.model import HOST_MEMORY, Membership, PoolId, Snapshot, SourceHealth, Worker
+from headroom.core.clock import Clock
+from headroom.core.facts.memory import Membership
+from headroom.core.pools import HOST_MEMORY, PoolId
+from headroom.core.snapshot import Snapshot, SourceHealth
+from headroom.core.text import printable
+from headroom.core.workers import Worker
 from headroom.runners import Runners
 from headroom.sources.base import Reading, Source, SourceError
 from headroom.sources.discover import pool_sources
-from headroom.text import printable
 
 PATIENCE_SECONDS = 0.25  # A slower read is picked up by a later sample.
 MAX_ROUNDS = 4  # Workers, then what follows them, then the sources found by those.
@@ -29,12 +32,12 @@ class _Result:
 
 
 @dataclass(slots=True, eq=False)
-class _Slot:
+class _ScheduledSource:
     source: Source
     result: _Result | None = None
     started: float = -float("inf")
     busy: bool = False
-    children: dict[str, "_Slot"] = field(default_factory=dict)
+    children: dict[str, "_ScheduledSource"] = field(default_factory=dict)
 
     def is_due(self, now: float) -> bool:
         period = self.source.period
@@ -43,7 +46,7 @@ class _Slot:
         # The margin keeps a period equal to the interval from skipping every other sample.
         return not self.busy and now - self.started >= period * 0.95
 
-    def walk(self) -> Iterator["_Slot"]:
+    def walk(self) -> Iterator["_ScheduledSource"]:
         yield self
         for child in self.children.values():
             yield from child.walk()
@@ -51,7 +54,7 @@ class _Slot:
 
 class Sampler:
     def __init__(self, sources: Iterable[Source], clock: Clock) -> None:
-        self._roots = [_Slot(source) for source in sources]
+        self._roots = [_ScheduledSource(source) for source in sources]
         self._clock = clock
         self._runners = Runners()
         self._latest = Snapshot(clock.now())
@@ -77,7 +80,7 @@ class Sampler:
     def replace(self, sources: Iterable[Source]) -> None:
         """Read these from now on. One that was being read already keeps its state."""
         slots = {id(slot.source): slot for slot in self._roots}
-        self._roots = [slots.pop(id(source), _Slot(source)) for source in sources]
+        self._roots = [slots.pop(id(source), _ScheduledSource(source)) for source in sources]
         by_name = {slot.source.name: slot.source for slot in self._roots}
         for slot in slots.values():
             if successor := by_name.get(slot.source.name):
@@ -89,10 +92,10 @@ class Sampler:
         for slot in self._roots:
             _close(slot)
 
-    def _slots(self) -> Iterator[_Slot]:
+    def _slots(self) -> Iterator[_ScheduledSource]:
         return (slot for root in self._roots for slot in root.walk())
 
-    def _start(self, slot: _Slot) -> Callable[[], None]:
+    def _start(self, slot: _ScheduledSource) -> Callable[[], None]:
         slot.busy, slot.started = True, self._clock.now()
         latest = self._latest
 
@@ -109,19 +112,19 @@ class Sampler:
         return read
 
 
-def _adopt_children(slot: _Slot) -> list[_Slot]:
+def _adopt_children(slot: _ScheduledSource) -> list[_ScheduledSource]:
     """Match a source's children to its last reading, and return the new ones."""
     listed = {child.name: child for child in slot.result.reading.children} if slot.result else {}
     if listed.keys() == slot.children.keys():
         return []
     for name in slot.children.keys() - listed.keys():
         _close(slot.children.pop(name))
-    new = {name: _Slot(child) for name, child in listed.items() if name not in slot.children}
+    new = {name: _ScheduledSource(child) for name, child in listed.items() if name not in slot.children}
     slot.children |= new
     return list(new.values())
 
 
-def _close(root: _Slot) -> None:
+def _close(root: _ScheduledSource) -> None:
     for slot in reversed(list(root.walk())):
         try:
             slot.source.close()
@@ -137,7 +140,7 @@ def _describe(error: Exception) -> str:
     return printable(f"{type(error).__name__}: {error}")
 
 
-def _health(slot: _Slot, result: _Result | None, now: float) -> SourceHealth | None:
+def _health(slot: _ScheduledSource, result: _Result | None, now: float) -> SourceHealth | None:
     """None while a source's first read is within its deadline."""
     waited = now - slot.started
     if slot.busy and waited > slot.source.deadline:
@@ -147,7 +150,7 @@ def _health(slot: _Slot, result: _Result | None, now: float) -> SourceHealth | N
     return SourceHealth(result.error, result.seconds, tuple(map(printable, result.reading.notes)))
 
 
-def _assemble(slots: list[_Slot], now: float) -> Snapshot:
+def _assemble(slots: list[_ScheduledSource], now: float) -> Snapshot:
     sources, current = {}, []
     unknown: set[PoolId] = set()
     for slot in slots:

@@ -10,7 +10,7 @@ import msgspec
 
 from headroom.analysis.failures.aftermath import LastMinute
 from headroom.analysis.failures.report import Failure, Sample, Usage
-from headroom.model import HOST_MEMORY
+from headroom.core.pools import HOST_MEMORY
 from rigs import log_lines, model_files, neuron
 from rigs.usage import Watch, ramp
 

@@ -18,21 +18,23 @@ from fuzz.seeds import PART
 from fuzz.seeds import safetensors as safetensors_seeds
 from headroom.analysis.failures.aftermath import explain_end
 from headroom.analysis.pools import PoolAnalysis
+from headroom.analysis.remedies.logged_errors import remedies
 from headroom.config.load import load_config
 from headroom.config.schema import Address
 from headroom.config.thresholds import Thresholds
-from headroom.errors import InputError
+from headroom.core.errors import InputError
+from headroom.core.pools import HOST_MEMORY, Pool
+from headroom.core.snapshot import Snapshot
+from headroom.core.units import GIB, parse_duration, parse_size
 from headroom.history.files import FileInput
 from headroom.history.options import ReadOptions
 from headroom.history.outcome import replay_series
 from headroom.history.recording import Recording
 from headroom.history.series import join_series
-from headroom.intake.funnel import Funnel, Inlet
-from headroom.intake.tally import Tally
+from headroom.intake.funnel import IntakeInput, RequestIntake
+from headroom.intake.tally import TrafficTotals
 from headroom.intake.template import compile_format
-from headroom.logs.remedies import remedies
 from headroom.logs.scan import Scanner
-from headroom.model import HOST_MEMORY, Pool, Snapshot
 from headroom.outputs.failure_text import termination_message
 from headroom.outputs.http import Response, WebServer
 from headroom.servers.registry import SERVERS, read_launch, recognise
@@ -45,11 +47,10 @@ from headroom.sources.procfs import parse_stat
 from headroom.sources.request_inputs import _lines
 from headroom.state import failures
 from headroom.state.slots import SlotFile
-from headroom.units import GIB, parse_duration, parse_size
 from headroom.weights.archives import list_archive
 from headroom.weights.assembly import assemble
+from headroom.weights.errors import MalformedError
 from headroom.weights.files import File, parse
-from headroom.weights.summary import MalformedError
 from rigs.model_files import torch_zip
 from rigs.usage import EPOCH
 
@@ -174,8 +175,8 @@ def neuron_report(data):
 
 
 def _tallied(data, parser=None):
-    funnel = Funnel(Tally(max_endpoints=4, window=60), parser)
-    funnel.pour(Inlet("log"), _lines(data))
+    funnel = RequestIntake(TrafficTotals(max_endpoints=4, window=60), parser)
+    funnel.pour(IntakeInput("log"), _lines(data))
     return funnel.summary()
 
 

@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from headroom.units import MIB
+from headroom.core.units import MIB
 from rigs import model_files as rig
 
 GB = 4 * MIB

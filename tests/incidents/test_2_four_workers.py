@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from headroom.units import GIB, MIB
+from headroom.core.units import GIB, MIB
 from rigs import model_files as rig
 from rigs.model_server import StandIn
 from rigs.neuron import NeuronSysfs

@@ -2,7 +2,7 @@
 
 import pytest
 
-from headroom.units import GIB, MIB
+from headroom.core.units import GIB, MIB
 from rigs.nvml import Gpu, Nvml
 
 A100 = int(39.39 * GIB)

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from headroom.units import MIB
+from headroom.core.units import MIB
 from rigs.agreement import Recording
 from rigs.guest import Guest
 from rigs.guest_daemon import GuestCgroup, GuestDaemon, hog

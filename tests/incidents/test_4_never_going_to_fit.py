@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from headroom.units import GIB
+from headroom.core.units import GIB
 from rigs import model_files as rig
 from rigs.model_server import StandIn
 from rigs.nvml import Gpu, Nvml

@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from headroom.units import MIB
+from headroom.core.units import MIB
 from rigs.nginx import shipped_proxy
 from rigs.servers import free_datagram_port, tei_stand_in
 

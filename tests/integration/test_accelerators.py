@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from headroom.units import GIB, MIB
+from headroom.core.units import GIB, MIB
 from rigs.daemon import headroom
 from rigs.neuron import NeuronMonitor, NeuronSysfs, report
 from rigs.nvml import Gpu, Nvml

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 import pytest
 import yaml
 
-from headroom.units import MIB
+from headroom.core.units import MIB
 from rigs.agreement import RULES
 from rigs.waiting import free_port, wait_for
 

@@ -10,17 +10,17 @@ import time
 
 import pytest
 
-from headroom.alerting.alert import Finding
 from headroom.alerting.catalogue.pools import PEAKS_NEAR_LIMIT, RUNNING_OUT
-from headroom.alerting.receivers.courier import Courier
+from headroom.alerting.receivers.courier import AlertDispatcher
 from headroom.alerting.receivers.identity import identity_labels
 from headroom.alerting.state import Episode
 from headroom.cli import main
 from headroom.config.delivery import Delivery, Receiver
 from headroom.config.identity import Identity
-from headroom.fetch import retry_after_seconds
-from headroom.model import PoolId
-from headroom.units import MIB
+from headroom.core.fetch import retry_after_seconds
+from headroom.core.findings import Finding
+from headroom.core.pools import PoolId
+from headroom.core.units import MIB
 from rigs.daemon import headroom
 from rigs.waiting import free_port, wait_for
 
@@ -43,7 +43,7 @@ def courier():
             settings[kind] = tuple(
                 r if isinstance(r, Receiver) else Receiver(url=r.url) for r in settings[kind]
             )
-        made.append(Courier(Delivery(flush_timeout=0, **settings), Identity(host="gpu-1")))
+        made.append(AlertDispatcher(Delivery(flush_timeout=0, **settings), Identity(host="gpu-1")))
         return made[-1]
 
     yield make
@@ -176,7 +176,7 @@ def test_retry_after_is_honoured_even_at_exit(receiver, status, form):
     hook = receiver()
     date = email.utils.formatdate(time.time() + 4, usegmt=True)
     hook.status, hook.headers = status, {"Retry-After": "2" if form == "seconds" else date}
-    sender = Courier(Delivery(webhooks=(Receiver(url=hook.url),), flush_timeout=60), Identity())
+    sender = AlertDispatcher(Delivery(webhooks=(Receiver(url=hook.url),), flush_timeout=60), Identity())
     fire(sender, episode())
     wait_for(lambda: hook.attempts)
     hook.status = 200
@@ -225,7 +225,7 @@ def test_an_endless_retry_after_is_cut_to_minutes(courier, receiver, skip_ahead)
 def test_an_exit_does_not_wait_for_a_receiver_that_asked_for_longer(receiver):
     hook = receiver()
     hook.status, hook.headers = 429, {"Retry-After": "300"}
-    sender = Courier(Delivery(webhooks=(Receiver(url=hook.url),), flush_timeout=60), Identity())
+    sender = AlertDispatcher(Delivery(webhooks=(Receiver(url=hook.url),), flush_timeout=60), Identity())
     fire(sender, episode())
     sender.retire()
     wait_for(lambda: sender.tallies()[0].dropped, timeout=30)
@@ -346,7 +346,7 @@ def test_a_successor_picks_up_what_fires_and_the_closed_courier_falls_silent(cou
 def test_a_retired_courier_is_not_waited_for_and_still_sends(receiver):
     hook = receiver()
     hook.status = 503
-    old = Courier(Delivery(webhooks=(Receiver(url=hook.url),), flush_timeout=60), Identity())
+    old = AlertDispatcher(Delivery(webhooks=(Receiver(url=hook.url),), flush_timeout=60), Identity())
     fire(old, episode())
     old.retire()
     hook.status = 200

@@ -7,7 +7,7 @@ import bcrypt
 import pytest
 import yaml
 
-from headroom.fetch import FetchError, fetch
+from headroom.core.fetch import FetchError, fetch
 from rigs.daemon import headroom
 
 HASH = bcrypt.hashpw(b"hunter2", bcrypt.gensalt(4)).decode().replace("$2b$", "$2y$")  # As htpasswd writes it.

@@ -5,7 +5,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from headroom.units import GIB, MIB
+from headroom.core.units import GIB, MIB
 from rigs import model_files as rig
 from rigs.daemon import headroom
 from rigs.nvml import Gpu, Nvml

@@ -4,7 +4,7 @@ import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from headroom.alerting.catalogue.fit import WILL_NOT_FIT
-from headroom.units import GIB, MIB
+from headroom.core.units import GIB, MIB
 from rigs import model_files as rig
 from rigs.model_server import StandIn
 from rigs.nvml import Gpu, Nvml

@@ -12,10 +12,10 @@ import pytest
 
 from headroom.analysis.pools import PoolAnalysis
 from headroom.config.thresholds import Thresholds
-from headroom.model import PoolId
+from headroom.core.pools import PoolId
+from headroom.core.units import MIB
 from headroom.state import background
 from headroom.state.history import HistoryFile
-from headroom.units import MIB
 from rigs.waiting import wait_for
 
 DATA = random.Random(1).randbytes(20_000)

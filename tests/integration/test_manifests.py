@@ -11,7 +11,7 @@ import yaml
 
 from headroom import __version__
 from headroom.config.load import load_config
-from headroom.units import GIB
+from headroom.core.units import GIB
 from rigs.kubernetes import CHART, DEPLOY, Cluster, chart, example, kustomize, only, pod_of, try_chart
 from rigs.model_files import decoder_config, write_decoder
 from rigs.waiting import wait_for

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from headroom.units import GIB, MIB
+from headroom.core.units import GIB, MIB
 from rigs.guest import Guest
 from rigs.guest_pod import GuestPod, prepare_node
 from rigs.kubernetes import chart, example, only, pod_of

@@ -12,7 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from headroom.cli import main
-from headroom.units import KIB, MIB
+from headroom.core.units import KIB, MIB
 from rigs import nginx
 from rigs.servers import aiohttp_server, held_port
 from rigs.torchserve import torchserve

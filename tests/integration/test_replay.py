@@ -10,8 +10,8 @@ from xml.etree import ElementTree
 
 import pytest
 
+from headroom.core.units import GIB, MIB
 from headroom.outputs import progress
-from headroom.units import GIB, MIB
 from rigs.daemon import headroom, http_get
 from rigs.prometheus import Prometheus
 from rigs.waiting import free_port

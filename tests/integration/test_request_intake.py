@@ -9,13 +9,15 @@ import pytest
 
 from headroom.analysis.requests import RequestAnalysis
 from headroom.config.requests import RequestsConfig
-from headroom.intake.funnel import Funnel
-from headroom.intake.tally import Tally
-from headroom.model import HOST_MEMORY, Pool, Snapshot, Worker
+from headroom.core.pools import HOST_MEMORY, Pool
+from headroom.core.snapshot import Snapshot
+from headroom.core.units import MIB
+from headroom.core.workers import Worker
+from headroom.intake.funnel import RequestIntake
+from headroom.intake.tally import TrafficTotals
 from headroom.sources import request_inputs, request_probe
 from headroom.sources.base import SourceError
-from headroom.sources.requests import Requests
-from headroom.units import MIB
+from headroom.sources.requests import RequestsSource
 from rigs import nginx
 from rigs.servers import Server, aiohttp_server, free_datagram_port
 from rigs.torchserve import torchserve
@@ -179,7 +181,7 @@ def test_a_raised_limit_never_meets_what_was_measured_of_the_old_one(tmp_path):
     log = tmp_path / "access.log"
     with aiohttp_server(tmp_path / "app", 2 * MIB) as server:
         config = RequestsConfig(access_logs=(log,), probe_urls=(f"{server.url}/embed",))
-        source = Requests(config, tmp_path)
+        source = RequestsSource(config, tmp_path)
         sample(1)
         rejection = {"path": "/embed", "status": 413, "request_body_bytes": 3 * MIB}
         log.write_text(f"{LINE}{json.dumps(rejection)}\n")
@@ -191,7 +193,7 @@ def test_a_raised_limit_never_meets_what_was_measured_of_the_old_one(tmp_path):
 
 @pytest.mark.parametrize("line_end", ["\r\n", "\r"])
 def test_other_line_ends_give_the_same_count(tmp_path, line_end):
-    log = request_inputs.AccessLog(tmp_path / "access.log", Funnel(Tally(5, 300)))
+    log = request_inputs.AccessLog(tmp_path / "access.log", RequestIntake(TrafficTotals(5, 300)))
     log.read(Snapshot(0))
     (tmp_path / "access.log").write_bytes(LINE.replace("\n", line_end).encode() * 5000)
     wait_for(lambda: log.inlet.counted == 5000, "every line", 20)
@@ -211,7 +213,7 @@ def test_torchserve_really_ignores_its_variable_and_headroom_says_so(tmp_path, s
 
 def test_a_log_that_stays_ahead_is_skipped_and_the_loss_counted(tmp_path, monkeypatch):
     monkeypatch.setattr(request_inputs, "MAX_LAG_SECONDS", 0)
-    log = request_inputs.AccessLog(tmp_path / "access.log", Funnel(Tally(5, 300)))
+    log = request_inputs.AccessLog(tmp_path / "access.log", RequestIntake(TrafficTotals(5, 300)))
     log.read(Snapshot(0))
     (tmp_path / "burst").write_text(LINE * 100_000)
     (tmp_path / "burst").rename(tmp_path / "access.log")
@@ -226,7 +228,7 @@ def test_a_log_that_stays_ahead_is_skipped_and_the_loss_counted(tmp_path, monkey
 
 
 def test_datagrams_that_overflow_are_counted():
-    port, funnel = free_datagram_port(), Funnel(Tally(5, 300))
+    port, funnel = free_datagram_port(), RequestIntake(TrafficTotals(5, 300))
     listener = request_inputs.Datagrams(f"127.0.0.1:{port}", funnel)
     listener.read(Snapshot(0))
     with funnel._turn, socket.socket(type=socket.SOCK_DGRAM) as sender:  # Holds up parsing.
@@ -241,7 +243,7 @@ def test_takes_over_an_abandoned_socket_but_never_a_file_or_a_live_one(tmp_path_
     folder = tmp_path_factory.mktemp("s")
 
     def listen(name):
-        listener = request_inputs.Datagrams(f"unix:{folder / name}", Funnel(Tally(5, 300)))
+        listener = request_inputs.Datagrams(f"unix:{folder / name}", RequestIntake(TrafficTotals(5, 300)))
         listener.read(Snapshot(0))
         return listener
 
@@ -256,7 +258,7 @@ def test_takes_over_an_abandoned_socket_but_never_a_file_or_a_live_one(tmp_path_
 
 
 def test_a_log_that_never_appears_is_not_healthy(tmp_path):
-    log = request_inputs.AccessLog(tmp_path / "mistyped.log", Funnel(Tally(5, 300)))
+    log = request_inputs.AccessLog(tmp_path / "mistyped.log", RequestIntake(TrafficTotals(5, 300)))
     assert log.read(Snapshot(1000)).notes == ["the file does not exist yet"]
     with pytest.raises(SourceError, match="check the path"):
         log.read(Snapshot(2000))
@@ -270,7 +272,9 @@ def test_probes_again_when_the_server_is_replaced_behind_its_port(tmp_path, monk
         return Snapshot(0, workers=(Worker("tei", "tei", pid, 1), Worker("vllm-server", "vllm", 1, 1)))
 
     with aiohttp_server(tmp_path, MIB) as server:
-        prober = request_probe.Prober(f"{server.url}/embed", RequestsConfig(), Funnel(Tally(5, 300)))
+        prober = request_probe.Prober(
+            f"{server.url}/embed", RequestsConfig(), RequestIntake(TrafficTotals(5, 300))
+        )
         [first] = wait_for(lambda: prober.read(running(2)).facts, "the first probe")
         wait_for(lambda: prober.read(running(3)).facts[0] is not first, "the second probe")
         prober.close()
@@ -280,7 +284,9 @@ def test_probes_again_when_the_server_is_replaced_behind_its_port(tmp_path, monk
 def test_the_daemons_probe_stays_well_within_free_memory(tmp_path):
     tight = Snapshot(0, pools={HOST_MEMORY: Pool(HOST_MEMORY, 100 * MIB, 84 * MIB, 16 * MIB)})
     with aiohttp_server(tmp_path, 50 * MIB) as server:
-        prober = request_probe.Prober(f"{server.url}/embed", RequestsConfig(), Funnel(Tally(5, 300)))
+        prober = request_probe.Prober(
+            f"{server.url}/embed", RequestsConfig(), RequestIntake(TrafficTotals(5, 300))
+        )
         [result] = wait_for(lambda: prober.read(tight).facts, "the probe")
         prober.close()
     assert (result.accepted, result.is_limit) == (2 * MIB, False)

@@ -15,8 +15,8 @@ import pytest
 import yaml
 
 from headroom.alerting import catalogue
-from headroom.alerting.alert import Alert
 from headroom.cli import main
+from headroom.core.findings import Alert
 from headroom.outputs.rules.promql import layout, parse_selector
 from rigs.agreement import Recording
 

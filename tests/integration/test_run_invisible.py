@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from headroom.units import MIB
+from headroom.core.units import MIB
 from rigs.daemon import HEADROOM, ISOLATED
 from rigs.terminal import Terminal
 from rigs.waiting import wait_for

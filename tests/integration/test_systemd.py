@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from headroom.core.units import GIB, MIB
 from headroom.doctor.fixes import fix_for
-from headroom.units import GIB, MIB
 from rigs.daemon import RunningDaemon
 from rigs.guest import Guest
 from rigs.model_files import write_safetensors

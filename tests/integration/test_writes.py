@@ -9,14 +9,14 @@ from pathlib import Path
 
 import pytest
 
-from headroom.analysis.writes import DirectoryWrites
-from headroom.model import Pool, PoolId, Snapshot
-from headroom.sources.mounts import MountTable
+from headroom.core.facts.volumes import DirectoryWrites, MountTable
+from headroom.core.pools import Pool, PoolId
+from headroom.core.snapshot import Snapshot
+from headroom.core.units import GIB, MIB
 from headroom.sources.writes import WritesSource, growth, search
 from headroom.sources.writes.growth import Suspects
 from headroom.sources.writes.hints import MAX_WATCHES, Hints
 from headroom.sources.writes.tree import MAX_STATS, Tree
-from headroom.units import GIB, MIB
 from rigs.descriptors import inotify_watches
 from rigs.waiting import wait_for
 

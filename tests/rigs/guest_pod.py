@@ -13,7 +13,7 @@ from functools import reduce
 from pathlib import Path
 
 import headroom
-from headroom.units import parse_size
+from headroom.core.units import parse_size
 from rigs.guest_daemon import GuestDaemon
 from rigs.waiting import wait_for
 

@@ -12,7 +12,7 @@ import json
 import sys
 from pathlib import Path
 
-from headroom.units import GIB
+from headroom.core.units import GIB
 
 # Each family's name in sysfs and in the monitor, its physical cores, and its GiB.
 CHIPS = {

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from headroom.model import Snapshot
+from headroom.core.snapshot import Snapshot
 from headroom.sources.base import SourceError
 from headroom.sources.nvidia import NvidiaSource
 

@@ -14,7 +14,7 @@ import tempfile
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from headroom.units import GIB
+from headroom.core.units import GIB
 
 NOT_SUPPORTED, NO_PERMISSION, DRIVER_NOT_LOADED, VERSION_MISMATCH = 3, 4, 9, 18
 NOT_AVAILABLE = 2**64 - 1

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import yaml
 
-from headroom.units import parse_size
+from headroom.core.units import parse_size
 from rigs.guest import Guest
 from rigs.guest_daemon import GuestCgroup
 

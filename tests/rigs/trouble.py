@@ -9,7 +9,7 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from subprocess import PIPE, Popen
 
-from headroom.units import GIB, MIB
+from headroom.core.units import GIB, MIB
 from rigs.daemon import RunningDaemon
 from rigs.model_files import decoder_config, write_decoder
 from rigs.namespace import Namespace

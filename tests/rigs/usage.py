@@ -3,8 +3,9 @@
 from headroom.alerting.state import AlertState
 from headroom.analysis.pools import PoolAnalysis
 from headroom.config.thresholds import Thresholds
-from headroom.model import HOST_MEMORY, Pool, Snapshot
-from headroom.units import GIB
+from headroom.core.pools import HOST_MEMORY, Pool
+from headroom.core.snapshot import Snapshot
+from headroom.core.units import GIB
 
 EPOCH = 1.7e9
 

@@ -1,6 +1,7 @@
-from headroom.alerting.alert import Alert, Finding
 from headroom.alerting.state import AlertState
-from headroom.model import HOST_MEMORY, Snapshot, SourceHealth
+from headroom.core.findings import Alert, Finding
+from headroom.core.pools import HOST_MEMORY
+from headroom.core.snapshot import Snapshot, SourceHealth
 
 ALERT = Alert("HeadroomTest", "critical", "summary", "remedy", "vector(1)", hold_seconds=2, linger_seconds=5)
 FINDING = Finding(ALERT, "description", pool=HOST_MEMORY, source="host")

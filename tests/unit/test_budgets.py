@@ -6,12 +6,13 @@ import tracemalloc
 import pytest
 
 from headroom.config.volumes import Budget
-from headroom.model import PoolId, Snapshot
+from headroom.core.pools import PoolId
+from headroom.core.snapshot import Snapshot
+from headroom.core.units import KIB, MIB
 from headroom.sources import budgets, tree_usage
 from headroom.sources.base import SourceError
 from headroom.sources.budgets import BudgetSource, disk_usage
 from headroom.sources.tree_usage import MAX_OPEN_DIRECTORIES, InodeSet, UsageCount
-from headroom.units import KIB, MIB
 from rigs.descriptors import open_files
 
 NOW = Snapshot(0)

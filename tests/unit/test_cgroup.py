@@ -1,7 +1,9 @@
 """Layouts that are awkward to boot. The incident tests read a real kernel's files."""
 
-from headroom.clock import Clock
-from headroom.model import OomKills, PoolId, Worker
+from headroom.core.clock import Clock
+from headroom.core.facts.memory import OomKills
+from headroom.core.pools import PoolId
+from headroom.core.workers import Worker
 from headroom.sampler import Sampler
 from headroom.sources.base import Reading, Source
 from headroom.sources.cgroup import CgroupsSource

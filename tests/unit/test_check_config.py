@@ -4,7 +4,7 @@ import struct
 import pytest
 
 from headroom.cli import main
-from headroom.units import GIB
+from headroom.core.units import GIB
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from headroom.config.load import load_config
 from headroom.config.schema import Config
-from headroom.errors import InputError
+from headroom.core.errors import InputError
 
 CLEAN = """\
 interval: 250ms

@@ -3,16 +3,15 @@
 import pytest
 
 from headroom.analysis.failures.analysis import FailureAnalysis
-from headroom.analysis.failures.facts import LoggedErrors
 from headroom.config.failures import Failures
 from headroom.config.schema import Config
-from headroom.model import Snapshot
+from headroom.core.facts.logs import LoggedErrors, SkippedLog
+from headroom.core.snapshot import Snapshot
+from headroom.core.units import MIB
 from headroom.sources import error_logs
 from headroom.sources.discover import DaemonSources
-from headroom.sources.error_logs import ErrorLogSource, ErrorTally
-from headroom.sources.follow import SkippedLog
+from headroom.sources.error_logs import ErrorCounter, ErrorLogSource
 from headroom.sources.skim import ALL_CUES, MAIN_CUES, skim
-from headroom.units import MIB
 from rigs.descriptors import open_files
 from rigs.waiting import wait_for
 
@@ -59,7 +58,7 @@ def log(tmp_path):
 @pytest.mark.parametrize(("line", "cause"), COMMON_ERRORS.items())
 def test_skimming_keeps_a_common_error_and_little_else(chatter, line, cause):
     kept = skim(filler(100_000, chatter) + line + filler(100_000, chatter), ALL_CUES)
-    tally = ErrorTally("log")
+    tally = ErrorCounter("log")
     tally.feed(kept)
     assert [(fact.cause, fact.count) for fact in tally.facts()] == [(cause, 1)]
     assert len(kept) < 20_000

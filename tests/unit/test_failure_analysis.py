@@ -2,12 +2,16 @@ import pytest
 
 from headroom.analysis.failures.aftermath import PreviousRun
 from headroom.analysis.failures.analysis import FailureAnalysis
-from headroom.analysis.failures.facts import Command, LoggedErrors
 from headroom.config.failures import Readiness
-from headroom.logs.evidence import Evidence
-from headroom.model import HOST_MEMORY, OomKills, Pool, PoolId, Snapshot, SourceHealth, Worker
+from headroom.core.evidence import Evidence
+from headroom.core.facts.command import WrappedCommand
+from headroom.core.facts.logs import LoggedErrors
+from headroom.core.facts.memory import OomKills
+from headroom.core.pools import HOST_MEMORY, Pool, PoolId
+from headroom.core.snapshot import Snapshot, SourceHealth
+from headroom.core.units import GIB, MIB
+from headroom.core.workers import Worker
 from headroom.outputs.failure_text import TERMINATION_MESSAGE_BYTES, termination_message
-from headroom.units import GIB, MIB
 
 POD = PoolId("cgroup", "/pod")
 DISK = PoolId("volume", "/data")
@@ -125,7 +129,7 @@ def test_a_slow_death_on_a_full_host_is_waited_for():
 def test_the_last_sample_explains_a_launcher_that_exits_1():
     machine = Machine().tick().load(0.45, 15)
     machine.count_kill(POD, HOST_MEMORY)
-    machine.workers, machine.command = {}, Command(PIDS["launcher"], 5, returncode=1)
+    machine.workers, machine.command = {}, WrappedCommand(PIDS["launcher"], 5, returncode=1)
     [failure] = machine.tick(final=True).news
     assert (failure.worker, failure.evidence[-1]) == ("shard", "The command exited with status 1.")
 
@@ -182,9 +186,9 @@ def test_a_kill_in_a_roomy_cgroup_that_others_share_is_not_counted():
 
 def test_a_command_that_exits_by_itself_is_not_the_victim():
     machine = Machine(limited=False)
-    machine.command = Command(PIDS["shard"], 5)
+    machine.command = WrappedCommand(PIDS["shard"], 5)
     machine.tick().load(4, 15).count_kill(HOST_MEMORY)
-    machine.command = Command(PIDS["shard"], 5, returncode=1)
+    machine.command = WrappedCommand(PIDS["shard"], 5, returncode=1)
     del machine.workers["shard"]
     assert machine.tick(final=True).news == []
 
@@ -192,7 +196,7 @@ def test_a_command_that_exits_by_itself_is_not_the_victim():
 @pytest.mark.parametrize(("kills_at_start", "expected"), [(4, ["likely"]), (5, [])])
 def test_a_kill_before_the_first_sample(kills_at_start, expected):
     machine = Machine()
-    machine.workers, machine.command = {}, Command(1, kills_at_start, returncode=1)
+    machine.workers, machine.command = {}, WrappedCommand(1, kills_at_start, returncode=1)
     assert [failure.certainty for failure in machine.tick(final=True).news] == expected
 
 

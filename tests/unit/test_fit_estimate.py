@@ -4,11 +4,13 @@ from dataclasses import replace
 import pytest
 
 from headroom.analysis.fit.estimate import estimate
-from headroom.analysis.fit.plan import Machine, Plan, Room, Write
-from headroom.model import HOST_MEMORY, PoolId
-from headroom.units import GIB, MIB, TIB
+from headroom.analysis.fit.plan import Machine
+from headroom.core.facts.models import Room, Write
+from headroom.core.launch import Plan
+from headroom.core.pools import HOST_MEMORY, PoolId
+from headroom.core.units import GIB, MIB, TIB
+from headroom.core.weights import Group, Model
 from headroom.weights.local import read_model
-from headroom.weights.summary import Group, Model
 from rigs import model_files as rig
 
 PARAMETERS, EMBEDDINGS = 7_241_728_000, 2 * 32000 * 4096  # Of the rig's default decoder.

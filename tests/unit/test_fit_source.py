@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from headroom.config.model import ModelConfig
-from headroom.model import Snapshot, SourceHealth
+from headroom.core.snapshot import Snapshot, SourceHealth
 from headroom.sources import kv_cache, models
 from headroom.sources.base import SourceError
 from rigs import model_files as rig

@@ -2,14 +2,15 @@ from dataclasses import replace
 
 import pytest
 
-from headroom.analysis.fit.load import Load, LoadProcess
 from headroom.analysis.fit.tracker import FitAnalysis
 from headroom.config.model import ModelConfig
+from headroom.core.facts.models import KvCache, Load, LoadProcess
 from headroom.core.launch import Launch, Plan
-from headroom.core.server_facts import KvCache
-from headroom.model import HOST_MEMORY, Pool, PoolId, Snapshot, SourceHealth, Worker
-from headroom.units import GIB
-from headroom.weights.summary import Group, Model, Shape
+from headroom.core.pools import HOST_MEMORY, Pool, PoolId
+from headroom.core.snapshot import Snapshot, SourceHealth
+from headroom.core.units import GIB
+from headroom.core.weights import Group, Model, Shape
+from headroom.core.workers import Worker
 
 GPU = PoolId("gpu", "0")
 TGI = Launch(Plan("tgi"))

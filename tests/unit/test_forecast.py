@@ -6,8 +6,8 @@ import random
 
 import pytest
 
-from headroom.model import PoolId
-from headroom.units import DAY, GIB, HOUR, MIB, MINUTE
+from headroom.core.pools import PoolId
+from headroom.core.units import DAY, GIB, HOUR, MIB, MINUTE
 from rigs.usage import EPOCH, Watch, noisy, ramp, shards, time_of_exhaustion
 
 TMPFS, GPU = PoolId("volume", "/models"), PoolId("gpu", "0")

@@ -1,13 +1,14 @@
 import json
 
-from headroom.model import HOST_MEMORY, Pool, Snapshot
-from headroom.outputs.page.history import WATCHED_SECONDS, HistoryFeed
+from headroom.core.pools import HOST_MEMORY, Pool
+from headroom.core.snapshot import Snapshot
+from headroom.outputs.page.history import WATCHED_SECONDS, ChartFeed
 from headroom.report import Report
 
 
 def feed_with_reads(interval):
     reads = []
-    return HistoryFeed(lambda pool: reads.append(pool) or [(1.0, 7)], interval), reads
+    return ChartFeed(lambda pool: reads.append(pool) or [(1.0, 7)], interval), reads
 
 
 def report(time):

@@ -9,7 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from headroom.errors import InputError
+from headroom.core.errors import InputError
+from headroom.core.units import GIB, MIB
 from headroom.history.amounts import PERCENT, Amounts
 from headroom.history.files import FileInput
 from headroom.history.names import Stream, kind_of
@@ -17,7 +18,6 @@ from headroom.history.options import ReadOptions
 from headroom.history.recording import Recording
 from headroom.history.series import NOMINAL_CAPACITY, join_series
 from headroom.history.times import Times
-from headroom.units import GIB, MIB
 
 T = 1738411200  # 2025-02-01 12:00:00 UTC
 LOW, HIGH, LIMIT = 3 * GIB // 2, 2 * GIB, 4 * GIB

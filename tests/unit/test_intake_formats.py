@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from headroom.intake import echoes
 from headroom.intake.endpoints import endpoint_of
 from headroom.intake.formats import parse_known
-from headroom.intake.funnel import Funnel, Inlet
+from headroom.intake.funnel import IntakeInput, RequestIntake
 from headroom.intake.record import NoRequestSizeError
-from headroom.intake.tally import Tally
+from headroom.intake.tally import TrafficTotals
 from headroom.intake.template import compile_format
 
 
@@ -177,14 +177,17 @@ def test_names_endpoints(path, endpoint):
     st.sampled_from([line for line, _ in KNOWN.values()]), st.integers(0, 200), st.integers(0, 9), st.text()
 )
 def test_a_damaged_line_is_counted_one_way_or_the_other(line, at, removed, inserted):
-    funnel, inlet = Funnel(Tally(5, 300), compile_format(GIVEN["nginx"][0])), Inlet("log")
+    funnel, inlet = (
+        RequestIntake(TrafficTotals(5, 300), compile_format(GIVEN["nginx"][0])),
+        IntakeInput("log"),
+    )
     funnel.pour(inlet, [line[:at] + inserted + line[at + removed :]])
     assert inlet.counted + inlet.unreadable == 1
     assert all(traffic.endpoint.isprintable() for traffic in funnel.summary())
 
 
 def test_a_log_is_blamed_only_when_it_gives_no_sizes():
-    funnel, inlet = Funnel(Tally(5, 300)), Inlet("log")
+    funnel, inlet = RequestIntake(TrafficTotals(5, 300)), IntakeInput("log")
     funnel.pour(inlet, ["starting worker 1"])
     assert inlet.problem is None
     funnel.pour(inlet, [combined()])
@@ -196,18 +199,18 @@ def test_a_log_is_blamed_only_when_it_gives_no_sizes():
 
 
 def test_probes_are_not_requests():
-    funnel, inlet = Funnel(Tally(5, 300)), Inlet("log")
+    funnel, inlet = RequestIntake(TrafficTotals(5, 300)), IntakeInput("log")
     funnel.pour(inlet, [ingress(413).replace("curl", "headroom-probe")])
     assert (funnel.summary(), inlet.unreadable) == ([], 0)
 
 
 def test_a_probe_accounts_for_one_line_of_its_own_kind_and_only_for_a_while(monkeypatch):
     def is_counted(**changes):
-        inlet = Inlet("log")
+        inlet = IntakeInput("log")
         funnel.pour(inlet, [json.dumps(FIELDS | {"status": 413, "request_length": 300} | changes)])
         return inlet.counted == 1
 
-    funnel = Funnel(Tally(5, 300))
+    funnel = RequestIntake(TrafficTotals(5, 300))
     funnel.echoes.expect(echoes.Sent("/embed", 5000, 500, 413))
     others = [{"path": "/rerank"}, {"status": 400}, {"request_length": 9000}, {"user_agent": "curl"}]
     assert all(is_counted(**changes) for changes in others)

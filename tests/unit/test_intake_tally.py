@@ -1,8 +1,9 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from headroom.intake.tally import BUCKETS, Tally
-from headroom.units import GIB, HOUR, KIB, MIB
+from headroom.core.facts.requests import BUCKETS
+from headroom.core.units import GIB, HOUR, KIB, MIB
+from headroom.intake.tally import TrafficTotals
 
 
 def post(path="/embed", status=200, size=1000, whole=True):
@@ -19,7 +20,7 @@ def bracket(tally, now):
 
 
 def test_a_size_on_an_edge_belongs_to_that_bucket_and_queries_are_dropped():
-    tally = Tally(5, 300)
+    tally = TrafficTotals(5, 300)
     tally.add([post("/embed?key=secret", size=MIB), post(size=MIB + 1), post(size=GIB + 1)], "log", 0)
     [traffic] = tally.summary(0)
     filled = [index for index, count in enumerate(traffic.bucket_counts) if count]
@@ -31,14 +32,14 @@ def test_a_size_on_an_edge_belongs_to_that_bucket_and_queries_are_dropped():
 
 
 def test_a_request_stays_recent_for_the_window():
-    tally = Tally(5, 300)
+    tally = TrafficTotals(5, 300)
     tally.add([post(size=9000)], "log", 29)
     tally.add([post(size=2000)], "log", 200)
     assert [tally.summary(now)[0].recent_largest for now in (329, 331, 600)] == [9000, 2000, None]
 
 
 def test_the_observed_limit_narrows_and_follows_changes():
-    tally = Tally(5, 300)
+    tally = TrafficTotals(5, 300)
     tally.add([post(size=900), post(status=413, size=5000), post(status=413, size=2000)], "log", 0)
     tally.add([post(status=413, size=950, whole=False), post(status=413, size=800)], "log", 1)
     assert bracket(tally, 1) == (900, 2000)
@@ -51,7 +52,7 @@ def test_the_observed_limit_narrows_and_follows_changes():
 
 def test_junk_paths_do_not_crowd_out_real_endpoints():
     for status in (404, 413, 400, 200):
-        tally = Tally(5, 300)
+        tally = TrafficTotals(5, 300)
         tally.add([post()] * 3, "log", 0)
         for batch in range(10):
             junk = [post(f"/junk-{batch}-{n}.php", status) for n in range(300)]
@@ -63,7 +64,7 @@ def test_junk_paths_do_not_crowd_out_real_endpoints():
     st.lists(st.tuples(st.integers(0, 12), st.sampled_from([200, 200, 404, 413]), st.integers(0, 2 * GIB)))
 )
 def test_nothing_is_lost_when_labels_change_hands(requests):
-    tally = Tally(3, 300)
+    tally = TrafficTotals(3, 300)
     tally.add([post(f"/path-{n}", status, size) for n, status, size in requests], "log", 0)
     summary = tally.summary(0)
     assert len(summary) <= 4

@@ -4,8 +4,8 @@ import textwrap
 
 import pytest
 
+from headroom.analysis.remedies.logged_errors import _BY_SIGNATURE, remedies
 from headroom.logs.diagnosis import root_cause
-from headroom.logs.remedies import _BY_SIGNATURE, remedies
 from headroom.logs.scan import Scanner
 from headroom.logs.signature import compiled
 from headroom.logs.signatures import SIGNATURES

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from headroom.model import Worker
+from headroom.core.workers import Worker
 from headroom.sources.model_servers import find_servers
 from rigs.waiting import wait_for
 

@@ -3,8 +3,10 @@ import os
 from hypothesis import given
 from hypothesis import strategies as st
 
-from headroom.model import Pool, PoolId, Snapshot
-from headroom.sources.mounts import MountTable, parse_mountinfo, volume_of
+from headroom.core.facts.volumes import MountTable
+from headroom.core.pools import Pool, PoolId
+from headroom.core.snapshot import Snapshot
+from headroom.sources.mounts import parse_mountinfo, volume_of
 from headroom.sources.procfs import parse_stat
 
 

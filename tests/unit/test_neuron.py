@@ -9,15 +9,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from headroom.clock import Clock
-from headroom.model import Snapshot
+from headroom.core.clock import Clock
+from headroom.core.snapshot import Snapshot
+from headroom.core.units import GIB, MIB
 from headroom.outputs.neuron_metrics import families
 from headroom.sampler import Sampler
 from headroom.sources import neuron, neuron_monitor
 from headroom.sources.base import SourceError
 from headroom.sources.neuron import NeuronSource
 from headroom.sources.neuron_report import parse_report
-from headroom.units import GIB, MIB
 from rigs.neuron import NeuronMonitor, NeuronSysfs, report
 from rigs.waiting import wait_for
 

@@ -1,6 +1,6 @@
 import pytest
 
-from headroom.pods import pod_labels
+from headroom.core.pods import pod_labels
 from headroom.sources.containers import container_id, list_containers
 
 ID, OUTER = "ab" * 32, "cd" * 32

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from headroom.units import GIB, MIB
+from headroom.core.units import GIB, MIB
 from rigs import nvidia_reader
 from rigs.nvml import DRIVER_NOT_LOADED, NO_PERMISSION, NOT_SUPPORTED, VERSION_MISMATCH, Gpu, Nvml
 

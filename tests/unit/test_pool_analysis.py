@@ -13,13 +13,14 @@ from headroom.alerting.state import AlertState
 from headroom.analysis.forecast import Forecaster
 from headroom.analysis.forecast.history import KEPT, SLACK, TIERS, Tier
 from headroom.analysis.pools import PoolAnalysis
-from headroom.analysis.writes import DirectoryWrites
 from headroom.config.thresholds import Thresholds
+from headroom.core.facts.volumes import DirectoryWrites
+from headroom.core.pools import HOST_MEMORY, Pool, PoolId
+from headroom.core.snapshot import Snapshot
+from headroom.core.units import DAY, GIB, HOUR, KIB
 from headroom.history.replay import replay
-from headroom.model import HOST_MEMORY, Pool, PoolId, Snapshot
 from headroom.outputs.forecast_metrics import families
 from headroom.state.history import HistoryFile
-from headroom.units import DAY, GIB, HOUR, KIB
 from rigs.usage import EPOCH, Watch, ramp
 
 DISK, INODES = PoolId("volume", "/"), PoolId("volume", "/", "inodes")

@@ -5,12 +5,14 @@ from headroom.analysis.fit.machine import machine_of
 from headroom.config.requests import RequestsConfig
 from headroom.config.schema import Config
 from headroom.config.workers import Workers
-from headroom.model import Pool, PoolId, Snapshot, Worker
-from headroom.pods import PodContainer
+from headroom.core.pods import PodContainer
+from headroom.core.pools import Pool, PoolId
+from headroom.core.snapshot import Snapshot
+from headroom.core.units import GIB, MIB
+from headroom.core.workers import Worker
 from headroom.sources.processes import Process
 from headroom.sources.request_limits import ConfiguredLimits
-from headroom.sources.worker_names import Roster
-from headroom.units import GIB, MIB
+from headroom.sources.worker_names import WorkerRegistry
 
 CONTAINER = PodContainer("ns", "pod", "c")
 
@@ -86,7 +88,10 @@ def test_a_router_that_overlapped_its_predecessor_gives_the_limit(tmp_path):
         return Process(pid, 1, pid, "router", ("text-generation-router", "--payload-limit", str(limit)))
 
     old, new = router(10, 50_000_000), router(20, 1_000_000)
-    roster, source = Roster(Workers(), lambda *_: None), ConfiguredLimits(RequestsConfig(), tmp_path, list)
+    roster, source = (
+        WorkerRegistry(Workers(), lambda *_: None),
+        ConfiguredLimits(RequestsConfig(), tmp_path, list),
+    )
     for running in ([old], [old, new], [new], [new]):
         workers = tuple(
             Worker(m.name, m.role.server, m.process.pid, 1, argv=m.process.argv, role=m.role.name)

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from headroom.core.units import GIB, MIB
 from headroom.probing.exchange import JSON, OPAQUE, Answer, UnreachableError
 from headroom.probing.search import LoginError, OutageError, Probe, ProbeError
 from headroom.probing.target import masked, parse_target
-from headroom.units import GIB, MIB
 
 
 def measure(send, maximum=GIB, path="/embed"):

@@ -10,15 +10,14 @@ import yaml
 from headroom.alerting.catalogue.requests import ALERTS
 from headroom.analysis.requests import RequestAnalysis
 from headroom.config.requests import RequestsConfig
-from headroom.intake.funnel import IntakeCounts
-from headroom.intake.tally import Tally
-from headroom.model import Snapshot
+from headroom.core.facts.requests import IntakeCounts, ProbedLimit
+from headroom.core.snapshot import Snapshot
+from headroom.core.units import GIB, MIB
+from headroom.intake.tally import TrafficTotals
 from headroom.outputs.families import exposition
 from headroom.outputs.request_metrics import families
-from headroom.probing.result import ProbedLimit
 from headroom.servers.platforms import PLATFORM_LIMITS
 from headroom.servers.registry import SERVERS
-from headroom.units import GIB, MIB
 from rigs.prometheus import promtool_check_metrics
 
 MISMATCH, NEAR = "HeadroomRequestLimitMismatch", "HeadroomRequestsNearLimit"
@@ -38,7 +37,7 @@ def posts(size, status=200, count=1, path="/embed"):
 
 
 def assess(facts, records=()):
-    tally = Tally(50, 300)
+    tally = TrafficTotals(50, 300)
     tally.add(records, "log", 0)
     snapshot = Snapshot(0, facts=(*facts, *tally.summary(0), IntakeCounts("log", len(records), 0, 0)))
     return RequestAnalysis(RequestsConfig()).update(snapshot)

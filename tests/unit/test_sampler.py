@@ -2,8 +2,9 @@ import threading
 
 import pytest
 
-from headroom.clock import Clock
-from headroom.model import Holding, Pool, PoolId, Worker
+from headroom.core.clock import Clock
+from headroom.core.pools import Pool, PoolId
+from headroom.core.workers import Holding, Worker
 from headroom.sampler import Sampler
 from headroom.sources.base import Reading, Source
 from rigs.waiting import wait_for

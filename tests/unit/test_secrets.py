@@ -11,7 +11,7 @@ import pytest
 from headroom.analysis.failures.aftermath import LastMinute
 from headroom.analysis.failures.report import Failure
 from headroom.intake.endpoints import endpoint_of
-from headroom.intake.tally import MAX_REMEMBERED, Tally
+from headroom.intake.tally import MAX_REMEMBERED, TrafficTotals
 from headroom.logs.quote import MAX_QUOTE_LENGTH, _with_quotable_groups, quote
 from headroom.logs.scan import Scanner
 from headroom.logs.signature import compiled
@@ -198,7 +198,7 @@ def test_no_label_holds_a_random_token(alphabet, prefix):
 
 
 def test_endless_new_paths_fill_no_map():
-    tally = Tally(5, 300)
+    tally = TrafficTotals(5, 300)
     paths = [f"/model-{number % 1000}/v{number // 1000}" for number in range(3 * MAX_REMEMBERED)]
 
     tally.add([("POST", path, 200, 10, True) for path in paths], "log", 0.0)

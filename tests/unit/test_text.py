@@ -2,7 +2,7 @@ import codecs
 
 import pytest
 
-from headroom.text import decode_chunks, decode_text, incremental_decoder
+from headroom.core.text import decode_chunks, decode_text, incremental_decoder
 
 TEXT = "größe,🙂\r\n1,2\n"
 SAVED = {

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from headroom.text import printable, url_origin
-from headroom.units import format_duration, format_size, parse_duration, parse_size
+from headroom.core.text import printable, url_origin
+from headroom.core.units import format_duration, format_size, parse_duration, parse_size
 
 SIZES = {
     "14.58GiB": 15655155793,

@@ -17,13 +17,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from headroom import weights
-from headroom.errors import InputError
-from headroom.units import MIB
+from headroom.core.errors import InputError
+from headroom.core.units import MIB
 from headroom.weights import archives, local, safetensors, stream
 from headroom.weights.cache import SizedCache
+from headroom.weights.errors import MalformedError
 from headroom.weights.files import parse
 from headroom.weights.local import fingerprint, read_model
-from headroom.weights.summary import MalformedError
 from rigs import model_files as rig
 
 INDEX = "model.safetensors.index.json"

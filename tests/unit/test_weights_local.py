@@ -5,8 +5,8 @@ import zipfile
 
 import pytest
 
-from headroom.errors import InputError
-from headroom.units import GIB, MIB
+from headroom.core.errors import InputError
+from headroom.core.units import GIB, MIB
 from headroom.weights.copies import still_to_copy
 from headroom.weights.local import read_model
 from rigs import model_files as rig

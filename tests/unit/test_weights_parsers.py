@@ -12,8 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from headroom.weights.archives import list_archive
+from headroom.weights.errors import MalformedError, TruncatedError
 from headroom.weights.files import parse
-from headroom.weights.summary import MalformedError, TruncatedError
 from rigs import model_files as rig
 
 NAMES = st.from_regex(r"layers\.[0-9]\.[a-z]{1,6}\.weight", fullmatch=True)

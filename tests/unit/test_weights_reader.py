@@ -15,10 +15,10 @@ import psutil
 import pytest
 
 from headroom.config.model import ModelConfig
-from headroom.model import Snapshot, SourceHealth
+from headroom.core.snapshot import Snapshot, SourceHealth
+from headroom.core.units import MIB
 from headroom.sources import models
-from headroom.sources.model_servers import Place, Server
-from headroom.units import MIB
+from headroom.sources.model_servers import Place, RunningServer
 from headroom.weights import reader as reader_module
 from headroom.weights.copies import still_to_copy
 from headroom.weights.local import read_model
@@ -171,7 +171,7 @@ def test_each_load_is_reported_as_soon_as_its_model_is_read(tmp_path, monkeypatc
     with closing(models.ModelsSource(Path("/proc"), ModelConfig())) as source:
         launch = models._NO_SERVER.launch
         places = {name: Place(str(tiny(tmp_path / name))) for name in ("slow", "quick")}
-        source._servers = [Server(name, launch, {}, model=place) for name, place in places.items()]
+        source._servers = [RunningServer(name, launch, {}, model=place) for name, place in places.items()]
         try:
             reading = source.read(NO_WORKERS)
         finally:

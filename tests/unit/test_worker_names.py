@@ -1,6 +1,6 @@
 from headroom.config.workers import WorkerPattern, Workers
 from headroom.sources.processes import Process
-from headroom.sources.worker_names import Roster
+from headroom.sources.worker_names import WorkerRegistry
 
 OWN_PID = 999
 GUNICORN = ("/usr/bin/python3", "/usr/bin/gunicorn", "app:app")
@@ -17,7 +17,7 @@ def names(roster, *rows):
 
 
 def roster_of(variables=None, **settings):
-    return Roster(Workers(**settings), lambda pid, name: (variables or {}).get(pid))
+    return WorkerRegistry(Workers(**settings), lambda pid, name: (variables or {}).get(pid))
 
 
 def test_a_restarted_worker_takes_the_name_that_was_freed():

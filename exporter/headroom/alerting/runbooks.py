@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from headroom.packaged import data_folder
+from headroom.core.packaged import data_folder
 
 
 def runbook_folder() -> Path:

@@ -3,8 +3,8 @@
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
-from headroom.alerting.alert import Finding
-from headroom.model import Snapshot
+from headroom.core.findings import Finding
+from headroom.core.snapshot import Snapshot
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,14 +3,15 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from headroom.alerting.alert import Finding
 from headroom.alerting.catalogue.sources import SOURCE_DOWN
 from headroom.analysis.fit.tracker import FitAnalysis, FitView
 from headroom.analysis.forecast import Outlook
 from headroom.analysis.pools import PoolAnalysis
 from headroom.analysis.requests import RequestAnalysis, RequestsView
 from headroom.config.schema import Config
-from headroom.model import PoolId, Snapshot
+from headroom.core.findings import Finding
+from headroom.core.pools import PoolId
+from headroom.core.snapshot import Snapshot
 
 KEEP_NEED_SECONDS = 10.0  # A killed worker takes its demand with it before the kill is explained.
 

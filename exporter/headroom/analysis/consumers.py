@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from headroom.analysis.forecast import Outlook
-from headroom.analysis.writes import DirectoryWrites
-from headroom.model import PoolId, Snapshot
-from headroom.text import printable
-from headroom.units import DAY, HOUR, MINUTE, format_amount, format_duration, format_size
+from headroom.core.facts.volumes import DirectoryWrites
+from headroom.core.pools import PoolId
+from headroom.core.snapshot import Snapshot
+from headroom.core.text import printable
+from headroom.core.units import DAY, HOUR, MINUTE, format_amount, format_duration, format_size
 
 PERIODS = (10, 2 * MINUTE, HOUR // 2, DAY // 4, 3 * DAY)  # Shares are kept from one to two of each ago.
 CULPRIT_SHARE = 0.2  # A worker that explains less of the pool's growth is not blamed for it.

@@ -2,9 +2,9 @@
 
 from headroom.analysis.forecast import Outlook
 from headroom.analysis.remedies.pools import remedies
-from headroom.model import Pool
-from headroom.text import printable
-from headroom.units import DAY, HOUR, MINUTE, format_amount, format_duration, format_size
+from headroom.core.pools import Pool
+from headroom.core.text import printable
+from headroom.core.units import DAY, HOUR, MINUTE, format_amount, format_duration, format_size
 
 __all__ = ["describe_bursts", "describe_level", "describe_trend", "remedies"]
 

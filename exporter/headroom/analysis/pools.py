@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Collection, Mapping
 
-from headroom.alerting.alert import Alert, Finding
 from headroom.alerting.catalogue import pools as catalogue
 from headroom.analysis import pool_advice
 from headroom.analysis.consumers import Consumers
 from headroom.analysis.forecast import Forecaster, Outlook, storage
 from headroom.config.thresholds import Thresholds
-from headroom.model import Pool, PoolId, Snapshot
-from headroom.units import HOUR, MINUTE
+from headroom.core.findings import Alert, Finding
+from headroom.core.pools import Pool, PoolId
+from headroom.core.snapshot import Snapshot
+from headroom.core.units import HOUR, MINUTE
 
 FORGET_AFTER = HOUR  # A pool that is back sooner, such as a restarted service's cgroup, keeps its history.
 LATE_READING = MINUTE  # A reading further behind the history than this means that the clock was set back.

@@ -4,17 +4,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from headroom.alerting.alert import Alert, Finding
 from headroom.alerting.catalogue import requests as alerts
 from headroom.analysis.remedies import requests as remedies
 from headroom.config.requests import RequestsConfig
-from headroom.core.server_facts import ConfiguredLimit
+from headroom.core.facts.requests import ConfiguredLimit, EndpointTraffic, IntakeCounts, ProbedLimit
+from headroom.core.findings import Alert, Finding
+from headroom.core.snapshot import Snapshot
+from headroom.core.units import KIB, format_duration, format_size
 from headroom.intake.endpoints import OTHER
-from headroom.intake.funnel import IntakeCounts
-from headroom.intake.tally import EndpointTraffic
-from headroom.model import Snapshot
-from headroom.probing.result import ProbedLimit
-from headroom.units import KIB, format_duration, format_size
 
 WHOLE_SERVER = "*"  # The endpoint that stands for every other, so that a limit shows before any request.
 HEADER_BYTES = 64 * KIB  # A logged size may include the headers, and so pass a limit that holds.

@@ -22,25 +22,27 @@ import msgspec
 
 from headroom.analysis.fit.estimate import estimate
 from headroom.analysis.fit.machine import machine_of
-from headroom.analysis.fit.plan import Machine, Room, Write
+from headroom.analysis.fit.plan import Machine
 from headroom.analysis.fit.sizes import splits_evenly
 from headroom.config.load import add_config_flag, load_config
 from headroom.config.model import ModelConfig
+from headroom.core.errors import InputError
+from headroom.core.facts.models import Room, Write
 from headroom.core.launch import Plan
-from headroom.errors import InputError
-from headroom.model import HOST_MEMORY, Kind, PoolId, Snapshot
+from headroom.core.pools import HOST_MEMORY, Kind, PoolId
+from headroom.core.snapshot import Snapshot
+from headroom.core.units import flag_type, parse_size
+from headroom.core.weights import Model
 from headroom.outputs.estimate import describe
 from headroom.outputs.progress import ProgressLine
 from headroom.sampler import sample_once
 from headroom.servers.registry import SERVERS
 from headroom.servers.settings import DTYPES, MAX_CONTEXT, MAX_COUNT, parse_tokens
 from headroom.sources.mounts import volume_of
-from headroom.units import flag_type, parse_size
 from headroom.weights.copies import still_to_copy
 from headroom.weights.files import format_of
 from headroom.weights.hub import read_hub_model
 from headroom.weights.local import ARCHIVE_SUFFIXES, HUB_ID, cache_folder, hub_cache, read_model
-from headroom.weights.summary import Model
 
 EXIT_STATUS = {"fits": 0, "tight": 0, "does_not_fit": 1, "unknown": 3}
 

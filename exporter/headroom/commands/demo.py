@@ -17,12 +17,12 @@ from rich.console import Console
 
 from headroom.config.schema import Config, parse_address
 from headroom.config.workers import Workers
+from headroom.core.text import printable
+from headroom.core.units import flag_type, format_duration, parse_duration
 from headroom.daemon import Daemon
 from headroom.demo.narrator import POLL_SECONDS, Narrator
 from headroom.demo.stage import Stage, prepare_stage
 from headroom.outputs.terminal import PIPED_WIDTH
-from headroom.text import printable
-from headroom.units import flag_type, format_duration, parse_duration
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

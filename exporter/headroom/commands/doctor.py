@@ -12,12 +12,12 @@ import typing
 import msgspec
 
 from headroom.config.load import FLAGS, add_flags, from_args
+from headroom.core.errors import InputError
 from headroom.doctor.examine import CHECKS, examine
 from headroom.doctor.fixes import Place
 from headroom.doctor.place import find_place
-from headroom.doctor.result import Diagnosis
+from headroom.doctor.result import DoctorReport
 from headroom.doctor.unit import examine_unit
-from headroom.errors import InputError
 
 _PLACES = {
     "shell": "a shell",
@@ -57,7 +57,7 @@ def run(args: argparse.Namespace) -> int:
     return 0 if diagnosis.ok else 1
 
 
-def _text(diagnosis: Diagnosis) -> str:
+def _text(diagnosis: DoctorReport) -> str:
     width = max(60, shutil.get_terminal_size((120, 0)).columns)
 
     def row(lead: str, text: str) -> str:

@@ -10,7 +10,7 @@ Reads any text that a server, the kernel or Kubernetes printed: plain, JSON line
 import argparse
 import json
 
-from headroom.errors import InputError
+from headroom.core.errors import InputError
 from headroom.logs.explain import explain_file
 from headroom.outputs.explanation import as_json, as_text
 

@@ -10,11 +10,11 @@ from pathlib import Path
 
 from headroom.alerting.runbooks import runbook_folder
 from headroom.config.load import add_config_flag, load_config
-from headroom.errors import InputError
+from headroom.core.errors import InputError
+from headroom.core.text import printable
 from headroom.outputs import dashboards
 from headroom.outputs.rules import grafana, prometheus
 from headroom.outputs.rules.promql import parse_selector
-from headroom.text import printable
 
 _KUBERNETES_WORD = r"[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?"
 

@@ -8,14 +8,14 @@ import argparse
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from headroom.alerting.alert import Alert, Finding
 from headroom.alerting.receivers.identity import identity_labels
 from headroom.alerting.receivers.notification import Notification, notification_of
 from headroom.alerting.receivers.target import ReceiverClient, targets
 from headroom.alerting.state import Episode
 from headroom.config.load import add_flags, from_args
-from headroom.errors import InputError
-from headroom.text import printable
+from headroom.core.errors import InputError
+from headroom.core.findings import Alert, Finding
+from headroom.core.text import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -12,11 +12,11 @@ import json
 import sys
 import time
 
-from headroom.errors import InputError
+from headroom.core.errors import InputError
+from headroom.core.units import HOUR, flag_type, format_size, parse_duration, parse_size
 from headroom.probing.exchange import Sender
 from headroom.probing.search import Probe, ProbeError, ProbeResult
 from headroom.probing.target import DEFAULT_MAX, DEFAULT_TIMEOUT, LARGEST_MAX, expand_headers, parse_target
-from headroom.units import HOUR, flag_type, format_size, parse_duration, parse_size
 
 NOT_MEASURED = 1
 

@@ -26,20 +26,20 @@ from rich.console import Console
 from headroom.cli import BAD_INPUT
 from headroom.config.load import add_config_flag, load_config
 from headroom.config.thresholds import Thresholds
-from headroom.errors import InputError
+from headroom.core.errors import InputError
+from headroom.core.pools import Kind
+from headroom.core.text import printable
+from headroom.core.units import flag_type, parse_duration, parse_size
 from headroom.history.amounts import parse_unit
 from headroom.history.files import FileInput
 from headroom.history.options import ReadOptions
 from headroom.history.outcome import Outcome, replay_series
-from headroom.history.prometheus import Prometheus, QueryInput, Span
+from headroom.history.prometheus import Prometheus, QueryInput, QueryRange
 from headroom.history.recording import Recording
 from headroom.history.series import join_series
-from headroom.model import Kind
 from headroom.outputs.progress import ProgressLine
 from headroom.outputs.replay_svg import render_svg
 from headroom.outputs.replay_terminal import print_outcome
-from headroom.text import printable
-from headroom.units import flag_type, parse_duration, parse_size
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -125,7 +125,7 @@ def _list_inputs(args: argparse.Namespace, options: ReadOptions) -> list[FileInp
     inputs: list[FileInput | QueryInput] = [FileInput(name, options) for name in args.files]
     if args.prometheus and args.query:
         server = Prometheus(args.prometheus, os.environ.get("HEADROOM_PROMETHEUS_TOKEN"))
-        span = Span.parse(args.start, args.end, args.step, options)
+        span = QueryRange.parse(args.start, args.end, args.step, options)
         inputs.append(QueryInput(server, args.query, args.capacity_query, span, options))
     elif args.prometheus or args.query or args.capacity_query or args.start or args.end or args.step:
         raise InputError("a query needs both --prometheus URL and --query PROMQL")

@@ -6,7 +6,7 @@ with status 2. No other fault of headroom's keeps the command from running: it i
 
 import argparse
 
-from headroom.errors import InputError
+from headroom.core.errors import InputError
 from headroom.supervisor.wrapper import supervise
 
 

@@ -5,7 +5,7 @@ import difflib
 
 from headroom.alerting.catalogue import ALERTS
 from headroom.alerting.runbooks import runbook_folder
-from headroom.errors import InputError
+from headroom.core.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

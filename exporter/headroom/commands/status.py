@@ -11,13 +11,13 @@ import msgspec
 from headroom.alerting.state import AlertState
 from headroom.analysis.assessment import Analysis
 from headroom.config.load import add_config_flag, load_config
-from headroom.errors import InputError
-from headroom.fetch import fetch
+from headroom.core.errors import InputError
+from headroom.core.fetch import fetch
+from headroom.core.text import url_origin
 from headroom.outputs.status import Status, build_status, encode_status
 from headroom.outputs.terminal import print_status
 from headroom.report import Report
 from headroom.sampler import sample_once
-from headroom.text import url_origin
 
 STATUS_PATH = "/api/v1/status"
 

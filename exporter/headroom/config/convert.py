@@ -19,8 +19,8 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 import yaml
 
-from headroom.errors import InputError
-from headroom.units import Duration, Size, parse_duration, parse_size
+from headroom.core.errors import InputError
+from headroom.core.units import Duration, Size, parse_duration, parse_size
 
 LEFT_OUT = "left out"  # The tag of a node that is to be skipped.
 MAX_ITEMS = 1000

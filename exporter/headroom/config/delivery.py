@@ -5,8 +5,8 @@ from typing import Annotated, ClassVar
 
 import msgspec
 
-from headroom.alerting.alert import Severity
-from headroom.units import HOUR, MINUTE, Duration
+from headroom.core.findings import Severity
+from headroom.core.units import HOUR, MINUTE, Duration
 
 MAX_RECEIVERS = 16  # Of each kind; each has a thread.
 DEFAULT_REPEAT = Duration(4 * HOUR)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import msgspec
 
-from headroom.units import Duration
+from headroom.core.units import Duration
 
 MAX_LOGS = 32
 

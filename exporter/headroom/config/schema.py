@@ -14,7 +14,7 @@ from headroom.config.requests import RequestsConfig
 from headroom.config.thresholds import Thresholds
 from headroom.config.volumes import Volumes
 from headroom.config.workers import Workers
-from headroom.units import MINUTE, Duration
+from headroom.core.units import MINUTE, Duration
 
 DEFAULT_LISTEN = "127.0.0.1:9849"
 MIN_INTERVAL_SECONDS = 0.05

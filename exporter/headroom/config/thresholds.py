@@ -2,8 +2,8 @@
 
 import msgspec
 
-from headroom.model import Pool
-from headroom.units import DAY, HOUR, MIB, Duration, Size
+from headroom.core.pools import Pool
+from headroom.core.units import DAY, HOUR, MIB, Duration, Size
 
 
 class Thresholds(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

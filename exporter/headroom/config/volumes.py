@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from headroom.units import Size
+from headroom.core.units import Size
 
 
 class Budget(msgspec.Struct, frozen=True, kw_only=True):

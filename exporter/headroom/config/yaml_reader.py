@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from headroom.errors import InputError
+from headroom.core.errors import InputError
 
 MAX_DEPTH = 32
 MAX_NODES = 20_000

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from rich.console import Console
 from rich.text import Text
 
+from headroom.core.text import printable
+from headroom.core.units import format_duration, format_size
 from headroom.demo.stage import FILL_SECONDS, Stage
 from headroom.report import Report
-from headroom.text import printable
-from headroom.units import format_duration, format_size
 
 POLL_SECONDS = 0.05
 LINE_SECONDS = 3.0

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from headroom.config.volumes import Budget, Volumes
-from headroom.errors import InputError
-from headroom.model import PoolId
+from headroom.core.errors import InputError
+from headroom.core.pools import PoolId
+from headroom.core.text import printable
+from headroom.core.units import MIB, Size, format_size
 from headroom.sources.budgets import BudgetSource
-from headroom.text import printable
-from headroom.units import MIB, Size, format_size
 
 SIZE = Size(32 * MIB)
 FILL_SECONDS = 20.0

@@ -8,17 +8,17 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 
 from headroom.alerting.receivers.target import targets
-from headroom.clock import Clock
 from headroom.config.schema import Config
+from headroom.core.clock import Clock
+from headroom.core.snapshot import Snapshot
+from headroom.core.text import printable
 from headroom.doctor import accelerators, files, network, processes, volumes
 from headroom.doctor.fixes import Place
-from headroom.doctor.result import Check, Diagnosis, Inspection, Result
-from headroom.model import Snapshot
+from headroom.doctor.result import Check, DoctorReport, Inspection, Result
 from headroom.sampler import Sampler
 from headroom.sources.base import Source
 from headroom.sources.discover import pool_sources
 from headroom.sources.models import ModelsSource
-from headroom.text import printable
 
 CHECK_SECONDS = 15.0
 
@@ -46,7 +46,7 @@ CHECKS: Mapping[str, Callable[[Inspection], Iterator[Result]]] = {
 _NEED_NO_SAMPLE = {"settings", "logs", "state", "listen", "delivery"}
 
 
-def examine(config: Config, place: Place, subjects: Collection[str]) -> Diagnosis:
+def examine(config: Config, place: Place, subjects: Collection[str]) -> DoctorReport:
     """Raise InputError for a setting that the daemon would refuse."""
     targets(config.delivery)
     if config.web_config:
@@ -62,7 +62,7 @@ def examine(config: Config, place: Place, subjects: Collection[str]) -> Diagnosi
         if subject in subjects
         for result in dict.fromkeys(_run(subject, view))  # Replicas of one model give the same result.
     )
-    return Diagnosis(place, _user(), all(check.state != "gap" for check in checks), checks)
+    return DoctorReport(place, _user(), all(check.state != "gap" for check in checks), checks)
 
 
 def _sample(config: Config) -> Snapshot:

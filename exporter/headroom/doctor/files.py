@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from headroom.analysis.fit.load import Load
+from headroom.core.facts.models import Load
 from headroom.doctor.fixes import fix_for
 from headroom.doctor.result import Inspection, Result
 

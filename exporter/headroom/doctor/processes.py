@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from headroom.core.pools import HOST_MEMORY
+from headroom.core.units import format_size
 from headroom.doctor.place import shares_host_pids
 from headroom.doctor.result import Inspection, Result, some
-from headroom.model import HOST_MEMORY
 from headroom.sources.mounts import parse_mountinfo
 from headroom.sources.procfs import read_bytes
-from headroom.units import format_size
 
 _NO_WORKERS = "start the server, or name it with --pid or workers.patterns"
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from headroom.config.schema import Config
+from headroom.core.snapshot import Snapshot
 from headroom.doctor.fixes import Need, Place, fix_for
-from headroom.model import Snapshot
 
 # `absent`: there is nothing to see. `note`: a limit that no setting lifts, or one that the user chose.
 State = Literal["ok", "absent", "note", "gap"]
@@ -27,7 +27,7 @@ class Check:
 
 
 @dataclass(frozen=True, slots=True)
-class Diagnosis:
+class DoctorReport:
     place: Place
     user: str
     ok: bool

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import msgspec
 
-from headroom.doctor.result import Diagnosis
-from headroom.errors import InputError
+from headroom.core.errors import InputError
+from headroom.doctor.result import DoctorReport
 
 RUNTIME_UNITS = Path("/run/systemd/system")
 START_SECONDS = 300
@@ -57,7 +57,7 @@ def twin_of(settings: list[tuple[str, str]], arguments: Sequence[str], folder: P
     return "\n".join(lines) + "\n"
 
 
-def examine_unit(name: str, subjects: Sequence[str]) -> Diagnosis:
+def examine_unit(name: str, subjects: Sequence[str]) -> DoctorReport:
     if not RUNTIME_UNITS.is_dir():
         raise InputError("--unit needs systemd, which is not running here")
     if os.geteuid() != 0:
@@ -81,7 +81,7 @@ def examine_unit(name: str, subjects: Sequence[str]) -> Diagnosis:
             _systemctl("reset-failed", twin.name)
             twin.unlink(missing_ok=True)
         try:
-            return msgspec.json.decode(out.read_bytes(), type=Diagnosis)
+            return msgspec.json.decode(out.read_bytes(), type=DoctorReport)
         except msgspec.DecodeError:
             said = err.read_text(errors="replace").strip().splitlines()
             cause = "".join(said[-1:]).removeprefix("headroom: ")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 
-from headroom.units import MAX_BYTES, MAX_TEXT_LENGTH, parse_size
+from headroom.core.units import MAX_BYTES, MAX_TEXT_LENGTH, parse_size
 
 PERCENT = 0  # In place of a unit's size in bytes.
 

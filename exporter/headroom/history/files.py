@@ -11,13 +11,13 @@ from dataclasses import dataclass
 
 import ijson
 
-from headroom.errors import InputError
+from headroom.core.errors import InputError
+from headroom.core.text import decode_chunks, decode_text
+from headroom.core.units import GIB, KIB
 from headroom.history.matrix import MatrixReader
 from headroom.history.options import ReadOptions
 from headroom.history.recording import Recording
 from headroom.history.table import MAX_LINE_LENGTH, read_table
-from headroom.text import decode_chunks, decode_text
-from headroom.units import GIB, KIB
 
 MAX_PIPED_BYTES = 16 * GIB
 CHUNK_BYTES = 64 * KIB

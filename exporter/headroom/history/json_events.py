@@ -5,8 +5,8 @@ from typing import Any, Protocol
 
 import ijson
 
-from headroom.errors import InputError
-from headroom.units import KIB, MIB
+from headroom.core.errors import InputError
+from headroom.core.units import KIB, MIB
 
 MAX_DEPTH = 32
 MAX_VALUE_BYTES = MIB

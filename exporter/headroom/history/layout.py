@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from headroom.errors import InputError
+from headroom.core.errors import InputError
 from headroom.history.amounts import is_missing, looks_like_amount
 from headroom.history.names import Role, role_of, words_of
 from headroom.history.options import ReadOptions

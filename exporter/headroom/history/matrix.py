@@ -6,12 +6,12 @@ from collections.abc import Iterator
 
 import ijson
 
-from headroom.errors import InputError
+from headroom.core.errors import InputError
+from headroom.core.units import MAX_BYTES
 from headroom.history.json_events import JsonEvent, Readable, json_events
 from headroom.history.names import Role, Stream, unit_of
 from headroom.history.recording import MAX_NAME_LENGTH, Recording, Value
 from headroom.history.times import MAX_EPOCH_SECONDS
-from headroom.units import MAX_BYTES
 
 MAX_VALUES_BEFORE_LABELS = 1_000_000
 MAX_WARNINGS = 20

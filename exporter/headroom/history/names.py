@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Literal, get_args
 
+from headroom.core.pools import Kind
 from headroom.history.amounts import parse_unit
-from headroom.model import Kind
 
 Role = Literal["used", "available", "capacity"]
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import tzinfo
 from typing import Literal
 
-from headroom.model import Kind
+from headroom.core.pools import Kind
 
 DateOrder = Literal["dmy", "mdy", "ymd"]
 

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from headroom.config.thresholds import Thresholds
+from headroom.core.pools import PoolId
 from headroom.history.replay import Firing, Sample, replay
 from headroom.history.series import Series
-from headroom.model import PoolId
 
 SLICES = 800  # One for each pixel of the picture.
 _SAMPLES_PER_PROGRESS_UPDATE = 4096

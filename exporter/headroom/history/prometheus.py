@@ -12,14 +12,14 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import msgspec
 
-from headroom.errors import InputError
-from headroom.fetch import FetchError, build_request, open_request
+from headroom.core.errors import InputError
+from headroom.core.fetch import FetchError, build_request, open_request
+from headroom.core.units import DAY, format_duration, parse_duration
 from headroom.history.matrix import MatrixReader
 from headroom.history.names import Role, role_of_query
 from headroom.history.options import ReadOptions
 from headroom.history.recording import Recording
 from headroom.history.times import Times
-from headroom.units import DAY, format_duration, parse_duration
 
 POINTS_PER_REQUEST = 10_000  # Prometheus refuses more than 11,000 for a series.
 MAX_POINTS = 10_000_000
@@ -28,7 +28,7 @@ TIMEOUT_SECONDS = 130  # Just above Prometheus's own limit on a query, whose mes
 
 
 @dataclass(frozen=True, slots=True)
-class Span:
+class QueryRange:
     """The range and step of a query, in seconds."""
 
     start: float
@@ -45,7 +45,9 @@ class Span:
             raise InputError(f"{length} at this --step is more than {MAX_POINTS:,} points; use a longer step")
 
     @classmethod
-    def parse(cls, start: str | None, end: str | None, step: float | None, options: ReadOptions) -> "Span":
+    def parse(
+        cls, start: str | None, end: str | None, step: float | None, options: ReadOptions
+    ) -> "QueryRange":
         now = float(int(time.time()))
         last = _parse_time("--end", end, now, options) if end else now
         first = _parse_time("--start", start, now, options) if start else last - 7 * DAY
@@ -89,7 +91,7 @@ class Prometheus:
             self._path = self._path.removesuffix(page)
         self._headers = {"Authorization": f"Bearer {token.strip()}"} if token else {}
 
-    def fetch(self, query: str, span: Span, reader: MatrixReader) -> Iterator[float]:
+    def fetch(self, query: str, span: QueryRange, reader: MatrixReader) -> Iterator[float]:
         """Yield the share that is done, after each request."""
         for start, end in span.pieces():
             asked = {"query": query, "start": f"{start:.3f}", "end": f"{end:.3f}", "step": f"{span.step:.3f}"}
@@ -114,7 +116,7 @@ class QueryInput:
     server: Prometheus
     name: str  # The query.
     capacity_query: str | None
-    span: Span
+    span: QueryRange
     options: ReadOptions
 
     def read(self, recording: Recording, advance: Callable[[float], None]) -> None:

@@ -4,7 +4,7 @@ import sqlite3
 from collections.abc import Iterable, Iterator
 from typing import Literal
 
-from headroom.errors import InputError
+from headroom.core.errors import InputError
 from headroom.history.names import Stream
 
 MAX_STREAMS = 2000

@@ -3,13 +3,14 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from headroom.alerting.alert import Alert, Finding
 from headroom.alerting.state import AlertState, Episode
 from headroom.analysis.forecast import Forecaster, Outlook
 from headroom.analysis.forecast.forecaster import RAN_OUT_RATIO
 from headroom.analysis.pools import Condition, conditions
 from headroom.config.thresholds import Thresholds
-from headroom.model import Pool, PoolId, Snapshot
+from headroom.core.findings import Alert, Finding
+from headroom.core.pools import Pool, PoolId
+from headroom.core.snapshot import Snapshot
 
 Sample = tuple[float, int, int, int]  # Time, used, available, capacity.
 

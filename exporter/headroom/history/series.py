@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from headroom.errors import InputError
+from headroom.core.errors import InputError
+from headroom.core.pools import Kind
+from headroom.core.units import GIB, MAX_BYTES, MIB
 from headroom.history.amounts import PERCENT
 from headroom.history.names import Role, Stream, kind_of, partners_of
 from headroom.history.options import ReadOptions
 from headroom.history.recording import Recording
 from headroom.history.replay import Sample
-from headroom.model import Kind
-from headroom.units import GIB, MAX_BYTES, MIB
 
 # Pools count whole bytes. Percentages and bare small numbers are replayed as shares of a pool of this size.
 NOMINAL_CAPACITY = 100 * GIB

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from headroom.errors import InputError
+from headroom.core.errors import InputError
+from headroom.core.units import MIB
 from headroom.history.amounts import PERCENT, Amounts
 from headroom.history.layout import find_layout
 from headroom.history.names import Stream, unit_of, words_of
@@ -13,7 +14,6 @@ from headroom.history.options import ReadOptions
 from headroom.history.recording import Recording, Value
 from headroom.history.series import list_names
 from headroom.history.times import Times
-from headroom.units import MIB
 
 MAX_LINE_LENGTH = MIB
 LAYOUT_LINES = 100

@@ -6,12 +6,13 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from headroom.core.facts.requests import EndpointTraffic, IntakeCounts
+from headroom.core.units import KIB
 from headroom.intake.echoes import Echoes
 from headroom.intake.formats import Parser, parse_known
 from headroom.intake.record import NoRequestSizeError, Record
-from headroom.intake.tally import EndpointTraffic, Tally
+from headroom.intake.tally import TrafficTotals
 from headroom.middleware import PROBE_MARK
-from headroom.units import KIB
 
 MAX_LINE_LENGTH = 64 * KIB
 SLICE_LINES = 250  # About a millisecond of work.
@@ -26,18 +27,8 @@ _UNKNOWN_FORMAT = (
 )
 
 
-@dataclass(frozen=True, slots=True)
-class IntakeCounts:
-    """A fact: what became of one input's lines."""
-
-    source: str
-    counted: int
-    unreadable: int  # Not about a request, or without its size.
-    dropped: int  # Lost to overload.
-
-
 @dataclass(slots=True)
-class Inlet:
+class IntakeInput:
     """One input's counts, and whether its lines can be read. Only that input's thread writes to it."""
 
     source: str
@@ -57,8 +48,8 @@ class Inlet:
         return IntakeCounts(self.source, self.counted, self.unreadable, self.dropped)
 
 
-class Funnel:
-    def __init__(self, tally: Tally, parse_given: Parser | None = None) -> None:
+class RequestIntake:
+    def __init__(self, tally: TrafficTotals, parse_given: Parser | None = None) -> None:
         self.echoes = Echoes()
         self._tally = tally
         self._parse_given = parse_given
@@ -66,7 +57,7 @@ class Funnel:
         self._turn = threading.Lock()
         self._rest_owed = 0.0
 
-    def pour(self, inlet: Inlet, lines: Sequence[str]) -> None:
+    def pour(self, inlet: IntakeInput, lines: Sequence[str]) -> None:
         """Count lines, resting as long as each slice of them took.
 
         A thread that never rests makes every other wait 5 ms for the interpreter after each system call,
@@ -99,11 +90,11 @@ class Funnel:
 
     def advice_on(self, lines: Sequence[str]) -> str | None:
         """What a log that ends in these lines lacks. They are not counted."""
-        trial = Inlet("")
+        trial = IntakeInput("")
         self._parse(trial, lines, Echoes())
         return trial.advice
 
-    def _parse(self, inlet: Inlet, lines: Sequence[str], echoes: Echoes) -> list[Record]:
+    def _parse(self, inlet: IntakeInput, lines: Sequence[str], echoes: Echoes) -> list[Record]:
         records = []
         given = self._parse_given
         for raw in lines:
@@ -126,7 +117,7 @@ class Funnel:
         return records
 
 
-def _is_our_own(inlet: Inlet, line: str) -> bool:
+def _is_our_own(inlet: IntakeInput, line: str) -> bool:
     """Whether a probe caused this line. On the way, take note of what the middleware could not send."""
     if reported := _REPORTED_DROPS.search(line):
         inlet.dropped += int(reported[1])

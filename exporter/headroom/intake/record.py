@@ -2,7 +2,7 @@
 
 import re
 
-from headroom.units import KIB
+from headroom.core.units import KIB
 
 TOO_LARGE = 413
 # nginx refuses on Content-Length before it reads the body, and `$request_length` then covers the headers and

@@ -5,17 +5,11 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from headroom.core.facts.requests import BUCKETS, EndpointTraffic
+from headroom.core.units import HOUR
 from headroom.intake.endpoints import OTHER, endpoint_of
 from headroom.intake.record import TOO_LARGE, Record
-from headroom.units import GIB, HOUR, KIB, MIB
 
-# Doubling at first; from 256 KiB to 128 MiB an edge at each common limit and a little below it.
-BUCKETS = (
-    *(KIB * 2**power for power in range(10)),
-    *(768 * KIB, MIB, 1536 * KIB, 2_000_000, 2 * MIB, 3 * MIB, 4 * MIB, 5 * MIB, 6 * MIB, 6_553_500),
-    *(size * MIB for size in (8, 10, 16, 25, 32, 50, 64, 100, 128, 256, 512)),
-    GIB,
-)
 SLOTS_PER_WINDOW = 10
 REJECTION_MEMORY_SECONDS = HOUR  # After this long without one, the limit may well have been raised.
 MAX_PATH_LENGTH = 512
@@ -26,25 +20,8 @@ _BODILESS_METHODS = frozenset(("GET", "HEAD", "OPTIONS", "DELETE"))
 _UNLABELLED_STATUSES = frozenset((0, *range(300, 400), 401, 403, 404, 405, 444, 501))
 
 
-@dataclass(frozen=True, slots=True)
-class EndpointTraffic:
-    """A fact: the requests to one endpoint. Sizes that are not known are None."""
-
-    endpoint: str
-    source: str  # The input that last reported on it.
-    bucket_counts: tuple[int, ...]  # One for each of BUCKETS, and one for what is larger; not cumulative.
-    total_bytes: int
-    rejections: int
-    largest_accepted: int | None  # None until it has served a request with a body.
-    smallest_rejected: int | None  # Always above `largest_accepted`.
-    recent_requests: int
-    recent_rejections: int
-    recent_largest: int | None
-    recent_largest_accepted: int | None
-
-
 @dataclass(slots=True)
-class _Slot:
+class _TimeBucket:
     start: float
     requests: int = 0
     rejections: int = 0
@@ -61,12 +38,12 @@ class _Endpoint:
         self.largest_accepted = -1
         self.smallest_rejected: int | None = None
         self.rejected_at = 0.0
-        self.slots: deque[_Slot] = deque(maxlen=SLOTS_PER_WINDOW + 1)
+        self.slots: deque[_TimeBucket] = deque(maxlen=SLOTS_PER_WINDOW + 1)
 
     def add(self, record: Record, slot_start: float) -> None:
         method, _, status, size, whole = record
         if not self.slots or self.slots[-1].start < slot_start:
-            self.slots.append(_Slot(slot_start))
+            self.slots.append(_TimeBucket(slot_start))
         slot = self.slots[-1]
         self.bucket_counts[bisect_left(BUCKETS, size)] += 1
         self.total_bytes += size
@@ -114,7 +91,7 @@ class _Endpoint:
             recent_largest_accepted=_largest(slot.largest_accepted for slot in recent),
         )
 
-    def _recent(self, now: float, window: float) -> list[_Slot]:
+    def _recent(self, now: float, window: float) -> list[_TimeBucket]:
         oldest = now - window - window / SLOTS_PER_WINDOW
         return [slot for slot in self.slots if slot.start > oldest]
 
@@ -129,7 +106,7 @@ def _largest(sizes: Iterable[int]) -> int | None:
     return largest if largest >= 0 else None
 
 
-class Tally:
+class TrafficTotals:
     """Labels go to the first endpoints seen, and then to whichever serve the most requests."""
 
     def __init__(self, max_endpoints: int, window: float) -> None:

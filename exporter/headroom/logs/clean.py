@@ -4,7 +4,7 @@ import re
 import string
 from collections.abc import Sequence
 
-from headroom.text import printable
+from headroom.core.text import printable
 
 MAX_EXCERPT = 600
 MIN_WRAP_WIDTH = 38

@@ -3,15 +3,15 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from headroom.logs.evidence import Evidence
-from headroom.model import Cause
+from headroom.core.evidence import Evidence
+from headroom.core.pools import Cause
 
 # One failure's lines: a traceback, or the kernel's report with its table of processes.
 EPISODE_LINES = 400
 
 
 @dataclass(slots=True)
-class Finding:
+class CauseEvidence:
     """One cause: the line that shows it best, and how many show it."""
 
     evidence: Evidence
@@ -21,8 +21,8 @@ class Finding:
 
 class Diagnosis:
     def __init__(self) -> None:
-        self._failures: dict[Cause, Finding] = {}
-        self._hints: dict[str, Finding] = {}
+        self._failures: dict[Cause, CauseEvidence] = {}
+        self._hints: dict[str, CauseEvidence] = {}
 
     def add(self, evidence: Evidence) -> None:
         failure = evidence.is_failure
@@ -32,23 +32,23 @@ class Diagnosis:
             if failure and evidence is not finding.evidence:
                 finding.evidence = _better(finding.evidence, evidence, finding.first_line)
         elif failure:
-            self._failures[evidence.cause] = Finding(evidence, evidence.line_number)
+            self._failures[evidence.cause] = CauseEvidence(evidence, evidence.line_number)
         else:
-            self._hints[evidence.signature] = Finding(evidence, evidence.line_number)
+            self._hints[evidence.signature] = CauseEvidence(evidence, evidence.line_number)
 
     @property
-    def failures(self) -> list[Finding]:
+    def failures(self) -> list[CauseEvidence]:
         """The root cause first: the earliest sure failure, since later ones tend to follow from it."""
         return sorted(self._failures.values(), key=self._rank)
 
     @property
-    def hints(self) -> list[Finding]:
+    def hints(self) -> list[CauseEvidence]:
         """Signs that prove nothing: kills first, then exits, then shortages that were worked around."""
         return sorted(
             self._hints.values(), key=lambda f: (f.evidence.recovered, f.evidence.signature == "silent-exit")
         )
 
-    def _rank(self, finding: Finding) -> tuple[bool, ...]:
+    def _rank(self, finding: CauseEvidence) -> tuple[bool, ...]:
         cause, shm = finding.evidence.cause, self._failures.get("shm")
         # A full /dev/shm also prints ENOSPC, and a refused request never takes a server down.
         echo = (

@@ -6,10 +6,10 @@ import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from headroom.errors import InputError
-from headroom.logs.diagnosis import Diagnosis, Finding
+from headroom.core.errors import InputError
+from headroom.core.text import decode_chunks
+from headroom.logs.diagnosis import CauseEvidence, Diagnosis
 from headroom.logs.scan import BLOCK_BYTES, Scanner
-from headroom.text import decode_chunks
 
 STANDARD_INPUT = 0
 _GZIP = b"\x1f\x8b"
@@ -21,8 +21,8 @@ _JOURNAL = b"LPKSHHRH"
 @dataclass(frozen=True, slots=True)
 class Explanation:
     file: str
-    failures: list[Finding]  # The root cause first.
-    hints: list[Finding]
+    failures: list[CauseEvidence]  # The root cause first.
+    hints: list[CauseEvidence]
     lines: int
     sampled: bool
 

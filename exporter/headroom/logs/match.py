@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple
 
+from headroom.core.evidence import Evidence
 from headroom.logs import clean
 from headroom.logs.cues import cued
-from headroom.logs.evidence import Evidence
 from headroom.logs.figures import figure_matches, is_fragmentation, read_figures
 from headroom.logs.mentions import is_mention, is_recovery
 from headroom.logs.phrases import EXCEPTION_NAME

@@ -5,9 +5,9 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import accumulate
 
+from headroom.core.evidence import Evidence
 from headroom.logs import clean
 from headroom.logs.cues import MAX_CUE_LENGTH, number_finders, word_finders
-from headroom.logs.evidence import Evidence
 from headroom.logs.lines import Window
 from headroom.logs.match import examine
 from headroom.logs.ration import Novelty, Ration

@@ -4,8 +4,8 @@ import functools
 import re
 from dataclasses import dataclass
 
-from headroom.logs.evidence import Certainty
-from headroom.model import Cause
+from headroom.core.evidence import Certainty
+from headroom.core.pools import Cause
 
 _WHOLE = r"\d(?<![\d.]\d)(?:\d{0,2}(?:,\d{3}){1,6}(?!\d)|\d{0,19})"
 _NUMBER = rf"{_WHOLE}(?:\.\d{{1,20}}|\.(?=\s[kmgtpe]i?b))?(?:e\+?\d\d?)?(?!\.?\d|x[\da-f])"

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
-from headroom.units import MIB
+from headroom.core.units import MIB
 
 MAX_CONNECTIONS = 128  # And as many threads. Past this, the oldest connection is closed.
 MAX_UNSENT_BYTES = 8 * MIB  # Of all responses together. A larger response is sent alone.

@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from headroom.packaged import data_folder
+from headroom.core.packaged import data_folder
 
 _QUERY_KEYS = ("expr", "query", "definition")
 _METRIC = re.compile(r"\b(?:headroom_\w+|up)\{")  # Every metric in a generated query has matchers.

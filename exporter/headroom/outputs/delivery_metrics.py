@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from headroom.alerting.receivers.tally import Tally
+from headroom.core.delivery import DeliveryCounts
 from headroom.outputs.families import Family, counter, gauge
 
 _FAMILIES = (
@@ -13,6 +13,6 @@ _FAMILIES = (
 )
 
 
-def families(tallies: Sequence[Tally]) -> Iterator[Family]:
+def families(tallies: Sequence[DeliveryCounts]) -> Iterator[Family]:
     for family, name, field, description in _FAMILIES:
         yield family(name, description, (({"receiver": t.receiver}, getattr(t, field)) for t in tallies))

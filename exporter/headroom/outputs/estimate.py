@@ -5,8 +5,8 @@ from itertools import groupby
 
 from headroom.analysis.fit.estimate import Estimate
 from headroom.analysis.fit.plan import Demand, Span
-from headroom.text import printable
-from headroom.units import format_size
+from headroom.core.text import printable
+from headroom.core.units import format_size
 
 _VERDICTS = {
     "fits": "fits",

@@ -4,13 +4,13 @@ import shutil
 import textwrap
 from collections.abc import Iterator
 
-from headroom.logs.diagnosis import Finding
-from headroom.logs.evidence import Evidence
+from headroom.analysis.remedies.logged_errors import remedies
+from headroom.core.evidence import Evidence
+from headroom.core.pools import Cause
+from headroom.core.text import printable
+from headroom.core.units import format_size
+from headroom.logs.diagnosis import CauseEvidence
 from headroom.logs.explain import Explanation
-from headroom.logs.remedies import remedies
-from headroom.model import Cause
-from headroom.text import printable
-from headroom.units import format_size
 
 MAX_WIDTH = 110
 LABEL_WIDTH = 12
@@ -52,7 +52,7 @@ def as_json(explanation: Explanation) -> dict[str, object]:
     }
 
 
-def _finding_as_json(finding: Finding) -> dict[str, object]:
+def _finding_as_json(finding: CauseEvidence) -> dict[str, object]:
     evidence = finding.evidence
     return {
         "cause": evidence.cause,

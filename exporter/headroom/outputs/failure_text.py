@@ -5,8 +5,8 @@ from http import HTTPStatus
 
 from headroom.analysis.failures.readiness import Verdict
 from headroom.analysis.failures.report import Failure, Usage
-from headroom.text import printable
-from headroom.units import MIB, format_amount, format_duration
+from headroom.core.text import printable
+from headroom.core.units import MIB, format_amount, format_duration
 
 TERMINATION_MESSAGE_BYTES = 4096  # The kubelet keeps no more.
 

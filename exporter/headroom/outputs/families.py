@@ -7,8 +7,8 @@ from typing import NamedTuple
 from prometheus_client import CollectorRegistry, Metric, generate_latest
 from prometheus_client.registry import Collector
 
-from headroom.model import PoolId
-from headroom.pods import pod_labels
+from headroom.core.pods import pod_labels
+from headroom.core.pools import PoolId
 
 Labels = Mapping[str, str]
 Samples = Iterable[tuple[Labels, float]]

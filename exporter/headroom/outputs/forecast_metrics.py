@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 
 from headroom.analysis.forecast import Outlook
-from headroom.model import PoolId
+from headroom.core.pools import PoolId
 from headroom.outputs.families import Family, gauge, pool_labels
 
 # An `Outlook` field, its metric for bytes, its metric for inodes, and what it is.

@@ -16,7 +16,7 @@ import bcrypt
 
 from headroom.config.load import load_section
 from headroom.config.web import TlsServer, Web
-from headroom.errors import InputError
+from headroom.core.errors import InputError
 from headroom.outputs.connections import BoundedLock, QueueFullError
 from headroom.outputs.http import PROBE_PATHS, Request, Response, plain
 

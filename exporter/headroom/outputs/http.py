@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from headroom.config.schema import Address
-from headroom.errors import InputError
+from headroom.core.errors import InputError
 from headroom.outputs.connections import BoundedLock, ConnectionPool, QueueFullError
 
 if TYPE_CHECKING:

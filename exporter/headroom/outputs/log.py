@@ -13,8 +13,8 @@ from datetime import datetime, timezone
 
 from headroom.alerting.state import Episode
 from headroom.config.schema import Log
-from headroom.model import Snapshot
-from headroom.text import printable
+from headroom.core.snapshot import Snapshot
+from headroom.core.text import printable
 
 MAX_QUEUED_LINES = 1000
 FLUSH_SECONDS = 1.0

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 
 from headroom import __version__
-from headroom.model import OomKills, Pressure, Snapshot
+from headroom.core.facts.memory import ContainerMemory, OomKills, Pressure
+from headroom.core.pods import pod_labels
+from headroom.core.snapshot import Snapshot
 from headroom.outputs import (
     delivery_metrics,
     failure_metrics,
@@ -13,9 +15,7 @@ from headroom.outputs import (
     request_metrics,
 )
 from headroom.outputs.families import Family, counter, gauge, pool_labels
-from headroom.pods import pod_labels
 from headroom.report import Report
-from headroom.sources.node import ContainerMemory
 
 
 def families(report: Report) -> Iterator[Family]:

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from headroom.model import Snapshot
+from headroom.core.facts.accelerators import NeuronCore, NeuronHostMemory
+from headroom.core.snapshot import Snapshot
 from headroom.outputs.families import Family, gauge
-from headroom.sources.neuron_usage import NeuronCore, NeuronHostMemory
 
 
 def _labels(core: NeuronCore, **more: str) -> dict[str, str]:

@@ -5,7 +5,7 @@ import time
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-from headroom.text import printable
+from headroom.core.text import printable
 
 BAR_DELAY_SECONDS = 1
 REDRAW_SECONDS = 0.1

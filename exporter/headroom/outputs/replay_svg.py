@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from datetime import tzinfo
 from html import escape
 
+from headroom.core.text import printable
 from headroom.history.outcome import SLICES, Outcome, Slice
 from headroom.outputs.replay_words import Words
-from headroom.text import printable
 
 MAX_LISTED = 6
 

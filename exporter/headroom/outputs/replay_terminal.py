@@ -6,9 +6,9 @@ from datetime import tzinfo
 from rich.console import Console
 from rich.text import Text
 
+from headroom.core.text import printable
 from headroom.history.outcome import Outcome
 from headroom.outputs.replay_words import Words
-from headroom.text import printable
 
 ROWS = 10
 MAX_WIDTH = 120

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from datetime import datetime, timezone, tzinfo
 from itertools import pairwise
 
+from headroom.core.units import DAY, HOUR, MINUTE, format_duration, format_size
 from headroom.history.outcome import Outcome, Slice
 from headroom.history.replay import Firing
-from headroom.units import DAY, HOUR, MINUTE, format_duration, format_size
 
 _EPOCH_TIMES_FROM = 6e8  # 1989. Anything less counts from the start of a recording.
 _TICK_STEPS = [n * unit for unit in (1, MINUTE) for n in (1, 2, 5, 10, 15, 30)]

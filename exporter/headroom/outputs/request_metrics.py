@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import get_args
 
 from headroom.analysis.requests import Basis, RequestsView
-from headroom.intake.tally import BUCKETS
+from headroom.core.facts.requests import BUCKETS
 from headroom.outputs.families import Family, Samples, counter, gauge, histogram
 
 _TRAFFIC_GAUGES = {

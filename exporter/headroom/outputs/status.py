@@ -10,9 +10,11 @@ from headroom.alerting.state import Episode
 from headroom.analysis.failures.report import Failure
 from headroom.analysis.fit.tracker import FitView
 from headroom.analysis.requests import RequestsView
-from headroom.model import HOST_MEMORY, Pool, PoolId, Snapshot, Worker
+from headroom.core.pools import HOST_MEMORY, Pool, PoolId
+from headroom.core.snapshot import Snapshot
+from headroom.core.text import printable
+from headroom.core.workers import Worker
 from headroom.report import Report
-from headroom.text import printable
 
 
 class PoolStatus(msgspec.Struct, frozen=True, kw_only=True):

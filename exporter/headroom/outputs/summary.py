@@ -2,9 +2,9 @@
 
 import logging
 
+from headroom.core.units import format_amount, format_duration
 from headroom.outputs.status import PoolStatus, build_status
 from headroom.report import Report
-from headroom.units import format_amount, format_duration
 
 POOLS_NAMED = 5
 

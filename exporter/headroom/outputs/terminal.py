@@ -9,10 +9,10 @@ from rich.text import Text
 
 from headroom.analysis.fit.plan import Demand
 from headroom.analysis.requests import RequestsView
+from headroom.core.text import printable
+from headroom.core.units import format_duration, format_size
 from headroom.outputs.failure_text import report_lines
 from headroom.outputs.status import AlertStatus, PoolStatus, Status
-from headroom.text import printable
-from headroom.units import format_duration, format_size
 
 BAR_CELLS = 14
 INODES_SHOWN_BELOW = 0.5  # Share free. Roomier inode pools would double the table and say nothing.

@@ -12,9 +12,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from headroom import __version__
+from headroom.core.units import KIB
 from headroom.middleware import PROBE_MARK
 from headroom.probing.target import ProbeTarget
-from headroom.units import KIB
 
 CHUNK_BYTES = 64 * KIB
 MAX_ANSWER_BYTES = 128 * KIB

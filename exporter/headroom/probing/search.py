@@ -9,9 +9,9 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from headroom.core.units import KIB, MIB
 from headroom.probing.exchange import JSON, OPAQUE, Answer, UnreachableError
 from headroom.probing.target import ProbeTarget
-from headroom.units import KIB, MIB
 
 SMALL_BYTES = 64
 FIRST_BYTES = MIB

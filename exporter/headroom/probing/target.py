@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit
 
-from headroom.errors import InputError
+from headroom.core.errors import InputError
+from headroom.core.text import url_origin
+from headroom.core.units import GIB, KIB, MIB
 from headroom.intake.endpoints import endpoint_of
-from headroom.text import url_origin
-from headroom.units import GIB, KIB, MIB
 
 MAX_HEADER_BYTES = 64 * KIB
 DEFAULT_MAX = 256 * MIB  # A server without a limit holds a few copies of the body in memory.

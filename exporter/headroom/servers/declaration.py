@@ -4,8 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from headroom.core.facts.models import KvCache
+from headroom.core.facts.requests import ConfiguredLimit
 from headroom.core.launch import Launch, Loader
-from headroom.core.server_facts import ConfiguredLimit, KvCache
 from headroom.servers.command_line import CommandLine
 from headroom.servers.settings import Environment, ReadFile, Settings
 

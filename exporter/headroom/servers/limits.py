@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from headroom.core.server_facts import ConfiguredLimit, LimitPitfall
+from headroom.core.facts.requests import ConfiguredLimit, LimitPitfall
+from headroom.core.units import MIB
 from headroom.servers.flags import flag_value
 from headroom.servers.settings import Environment, ReadFile, parse_byte_count
-from headroom.units import MIB
 
 AXUM_DEFAULT = 2 * MIB  # Of the Rust web framework, wherever a server does not override it.
 

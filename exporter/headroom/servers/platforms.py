@@ -1,8 +1,8 @@
 """The request size caps of hosting platforms, which apply before a request reaches the server."""
 
-from headroom.core.server_facts import ConfiguredLimit
+from headroom.core.facts.requests import ConfiguredLimit
+from headroom.core.units import GIB, MIB
 from headroom.servers.settings import Environment
-from headroom.units import GIB, MIB
 
 _USE_ASYNC = "SageMaker's cap cannot be raised: use an asynchronous endpoint, which takes 1 GB."
 PLATFORM_LIMITS = {

@@ -7,7 +7,7 @@ import os
 import re
 from pathlib import Path
 
-from headroom.model import Snapshot
+from headroom.core.snapshot import Snapshot
 from headroom.sources.base import SourceError
 
 

@@ -3,7 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from headroom.model import Holding, Pool, PoolId, Snapshot, Worker
+from headroom.core.facts import Fact
+from headroom.core.pools import Pool, PoolId
+from headroom.core.snapshot import Snapshot
+from headroom.core.workers import Holding, Worker
 
 
 class SourceError(Exception):
@@ -18,7 +21,7 @@ class Reading:
     unknown_pools: Sequence[PoolId] = ()  # Known to exist, but not readable now.
     workers: Sequence[Worker] = ()
     holdings: Sequence[Holding] = ()
-    facts: Sequence[object] = ()  # Immutable; analysis finds them by type, with `Snapshot.facts_of`.
+    facts: Sequence[Fact] = ()  # Immutable; analysis finds them by type, with `Snapshot.facts_of`.
     notes: Sequence[str] = ()
     # Sources found by this one, such as one per GPU or mount, so that each can fail alone. They are
     # matched by name: the first object given under a name is read until the name is no longer listed.

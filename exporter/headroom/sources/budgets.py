@@ -6,11 +6,12 @@ import time
 from collections.abc import Callable
 
 from headroom.config.volumes import Budget
-from headroom.model import Pool, PoolId, Snapshot
+from headroom.core.pools import Pool, PoolId
+from headroom.core.snapshot import Snapshot
+from headroom.core.text import printable
 from headroom.sources.base import Reading, Source
 from headroom.sources.mounts import BUDGET_PREFIX
 from headroom.sources.tree_usage import UsageCount
-from headroom.text import printable
 
 CPU_SHARE = 0.02
 HURRIED_CPU_SHARE = 0.2  # While the filesystem's use is changing, and the budget's with it.

@@ -4,16 +4,16 @@ import itertools
 import time
 from pathlib import Path
 
-from headroom.model import HOST_MEMORY, Membership, PoolId, Snapshot
+from headroom.core.facts.memory import Membership
+from headroom.core.pools import HOST_MEMORY, PoolId
+from headroom.core.snapshot import Snapshot
+from headroom.core.text import printable
 from headroom.sources.base import Reading, Source
 from headroom.sources.cgroup_files import Cgroup, parse_membership, visible_chain
 from headroom.sources.cgroup_memory import CgroupSource, LimitedCgroup
 from headroom.sources.containers import container_id
 from headroom.sources.mounts import Mount, parse_mountinfo
 from headroom.sources.procfs import EXITED, read_bytes
-from headroom.text import printable
-
-__all__ = ["CgroupSource", "CgroupsSource", "LimitedCgroup"]
 
 # A cgroup is still read after its last worker has gone, because its counters say why that went.
 KEEP_EMPTY_SECONDS = 300.0

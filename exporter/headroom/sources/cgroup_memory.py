@@ -5,7 +5,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from headroom.model import OomKills, Pool, PoolId, Pressure, Snapshot
+from headroom.core.facts import Fact
+from headroom.core.facts.memory import OomKills, Pressure
+from headroom.core.pools import Pool, PoolId
+from headroom.core.snapshot import Snapshot
 from headroom.sources.base import Reading, Source
 from headroom.sources.cgroup_files import Cgroup, CgroupUsage
 
@@ -56,7 +59,7 @@ class CgroupSource(Source):
             parts=_parts(usage),
             info={"version": str(own.version)},
         )
-        facts: list[object] = []
+        facts: list[Fact] = []
         with suppress(ValueError):  # Kernels before 4.13 keep no count.
             facts.append(OomKills(self.pool, self._count_kills(found)))
         with suppress(OSError):  # Only version 2 has it, and only with psi=1.

@@ -3,19 +3,19 @@
 from dataclasses import replace
 from typing import IO
 
-from headroom.analysis.failures.facts import Command
-from headroom.model import Snapshot
+from headroom.core.facts.command import WrappedCommand
+from headroom.core.snapshot import Snapshot
 from headroom.sources.base import Reading, Source
-from headroom.sources.error_logs import ErrorTally
+from headroom.sources.error_logs import ErrorCounter
 from headroom.supervisor import tap
 
 
 class CommandSource(Source):
     name = "command"
 
-    def __init__(self, command: Command) -> None:
+    def __init__(self, command: WrappedCommand) -> None:
         self._command = command
-        self._tally = ErrorTally("the command's output")
+        self._tally = ErrorCounter("the command's output")
         self._notes: list[str] = []
 
     def listen(self, pipe: IO[bytes]) -> None:

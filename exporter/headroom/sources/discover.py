@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from headroom.config.schema import Config
-from headroom.errors import InputError
+from headroom.core.errors import InputError
+from headroom.core.text import printable
 from headroom.sources.base import Source
 from headroom.sources.budgets import PATIENCE_SECONDS, BudgetSource
 from headroom.sources.cgroup import CgroupsSource
@@ -17,14 +18,13 @@ from headroom.sources.models import ModelsSource
 from headroom.sources.neuron import NeuronSource
 from headroom.sources.node import NodeSource
 from headroom.sources.nvidia import NvidiaSource
-from headroom.sources.requests import Requests
+from headroom.sources.requests import RequestsSource
 from headroom.sources.volumes import VolumesSource
 from headroom.sources.workers import WorkersSource
 from headroom.sources.writes import WritesSource
-from headroom.text import printable
 
 if TYPE_CHECKING:
-    from headroom.sources.error_logs import ErrorTally
+    from headroom.sources.error_logs import ErrorCounter
 
 
 class Recipe(Protocol):
@@ -49,7 +49,7 @@ class DaemonSources:
     def __init__(self) -> None:
         self._built: list[tuple[Recipe, Source]] = []
         # Counts of error lines must never fall, even for a log that one reload removes and another restores.
-        self._error_tallies: dict[Path, ErrorTally] = {}
+        self._error_tallies: dict[Path, ErrorCounter] = {}
 
     def for_config(self, config: Config) -> list[Source]:
         built = []
@@ -63,9 +63,9 @@ class DaemonSources:
         return [source for _, source in built]
 
     def _error_log(self, path: Path) -> Source:
-        from headroom.sources.error_logs import ErrorLogSource, ErrorTally  # The signatures take memory.
+        from headroom.sources.error_logs import ErrorCounter, ErrorLogSource  # The signatures take memory.
 
-        return ErrorLogSource(path, self._error_tallies.setdefault(path, ErrorTally(printable(str(path)))))
+        return ErrorLogSource(path, self._error_tallies.setdefault(path, ErrorCounter(printable(str(path)))))
 
 
 def _pool_recipes(config: Config, budget_patience_seconds: float = math.inf) -> Iterator[Recipe]:
@@ -87,7 +87,7 @@ def _pool_recipes(config: Config, budget_patience_seconds: float = math.inf) -> 
 def _lasting_recipes(config: Config) -> Iterator[Recipe]:
     yield partial(ModelsSource, config.paths.proc, config.model)
     yield partial(WritesSource, config.paths.proc)
-    yield partial(Requests, config.requests, config.paths.proc)
+    yield partial(RequestsSource, config.requests, config.paths.proc)
     if config.model.metrics_url:
         yield partial(KvCacheSource, config.model.metrics_url)
 

@@ -6,17 +6,17 @@ import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from headroom.analysis.failures.facts import LoggedErrors
-from headroom.logs.evidence import Evidence
+from headroom.core.evidence import Evidence
+from headroom.core.facts.logs import LoggedErrors, SkippedLog
+from headroom.core.snapshot import Snapshot
+from headroom.core.text import printable
+from headroom.core.units import MIB
 from headroom.logs.scan import Scanner
-from headroom.model import Snapshot
 from headroom.sources.base import Reading
 from headroom.sources.cpu_allowance import CpuAllowance
-from headroom.sources.follow import CHUNK_BYTES, LogFollower, SkippedLog
+from headroom.sources.follow import CHUNK_BYTES, LogFollower
 from headroom.sources.skim import ALL_CUES, MAIN_CUES, skim
 from headroom.sources.threaded import ThreadedSource
-from headroom.text import printable
-from headroom.units import MIB
 
 LINES_KEPT = 16
 POLL_SECONDS = 0.25
@@ -40,7 +40,7 @@ _TOTAL_CPU = CpuAllowance(share=0.6, burst_seconds=0.2)
 _OWN_LINE = re.compile(rb'Z headroom [A-Z]+ |"alert": "Headroom|"headroom_failure": |headroom-probe')
 
 
-class ErrorTally:
+class ErrorCounter:
     """Counts the lines that prove a failure, by cause. One thread may feed it while another asks."""
 
     def __init__(self, log: str) -> None:
@@ -75,10 +75,10 @@ class ErrorTally:
 class ErrorLogSource(ThreadedSource):
     """Follows one log. Given the `tally` of an earlier source for the same log, its counts go on."""
 
-    def __init__(self, path: Path, tally: ErrorTally | None = None) -> None:
+    def __init__(self, path: Path, tally: ErrorCounter | None = None) -> None:
         super().__init__(f"log:{path}")
         self._follower = LogFollower(path)
-        self._tally = tally or ErrorTally(printable(str(path)))
+        self._tally = tally or ErrorCounter(printable(str(path)))
         self._skimmed_bytes = 0
         self._far_behind_until = 0.0
         self._round = threading.Lock()

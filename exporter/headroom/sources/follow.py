@@ -10,18 +10,14 @@ import stat
 import threading
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Literal
 
+from headroom.core.text import printable
+from headroom.core.units import KIB, MIB
 from headroom.sources.base import SourceError
 from headroom.sources.file_events import FolderWatches
-from headroom.sources.open_log import MAX_LINE_BYTES, LineBuffer, OpenLog
-from headroom.text import printable
-from headroom.units import KIB, MIB
-
-__all__ = ["CHUNK_BYTES", "MAX_LINE_BYTES", "LineBuffer", "LogFollower", "SkippedLog"]
+from headroom.sources.open_log import MAX_LINE_BYTES, OpenLog
 
 CHUNK_BYTES = 256 * KIB
 ROTATED_QUIET_SECONDS = 60  # A writer keeps its renamed file until it is told to reopen.
@@ -31,15 +27,6 @@ MAX_HELD_SHARE = 0.25  # Of the volume's free space. Deleted files beyond it get
 SWEEP_SECONDS = 0.4  # With the grace, a deleted file is held for three of these at most.
 LOCK_WAIT_SECONDS = 0.1
 MAX_SIBLINGS = 100_000  # Names looked at, in search of a truncated log's copy.
-
-
-@dataclass(frozen=True, slots=True)
-class SkippedLog:
-    """A fact: how much of one followed log came too fast to be read line by line."""
-
-    source: str
-    kind: Literal["error", "access"]
-    skipped_bytes: int  # Since the log was first followed. It never falls.
 
 
 class LogFollower:

@@ -3,10 +3,13 @@
 from contextlib import suppress
 from pathlib import Path
 
-from headroom.model import HOST_MEMORY, OomKills, Pool, Pressure, Snapshot
+from headroom.core.facts import Fact
+from headroom.core.facts.memory import OomKills, Pressure
+from headroom.core.pools import HOST_MEMORY, Pool
+from headroom.core.snapshot import Snapshot
+from headroom.core.units import KIB
 from headroom.sources.base import Reading, Source
 from headroom.sources.procfs import counter, parse_pressure, read_bytes
-from headroom.units import KIB
 
 _PARTS = {"anonymous": b"AnonPages:", "shared": b"Shmem:"}
 
@@ -31,7 +34,7 @@ class HostSource(Source):
         pool = Pool(HOST_MEMORY, capacity, capacity - available, available, parts=parts)
 
         # Sandboxes lack the first, and kernels booted without psi=1 the second.
-        facts: list[object] = []
+        facts: list[Fact] = []
         with suppress(OSError, ValueError):
             facts.append(OomKills(HOST_MEMORY, counter(read_bytes(f"{self._proc}/vmstat"), b"oom_kill")))
         with suppress(OSError):

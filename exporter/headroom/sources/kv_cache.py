@@ -3,13 +3,12 @@
 import math
 import time
 
-from headroom.analysis.fit.kv_cache import SOURCE
-from headroom.core.server_facts import KvCache
-from headroom.model import Snapshot
+from headroom.core.facts.models import KV_CACHE_SOURCE, KvCache
+from headroom.core.snapshot import Snapshot
+from headroom.core.text import url_origin
+from headroom.core.units import MINUTE
 from headroom.servers.registry import SERVERS
 from headroom.sources.base import Reading, Source, SourceError
-from headroom.text import url_origin
-from headroom.units import MINUTE
 
 START_UP_SECONDS = 30 * MINUTE  # These servers do not listen until the model is downloaded and loaded.
 
@@ -31,7 +30,7 @@ def parse_kv_cache(text: str) -> KvCache | None:
 
 
 class KvCacheSource(Source):
-    name = SOURCE
+    name = KV_CACHE_SOURCE
     period = 5.0
 
     def __init__(self, url: str) -> None:
@@ -40,7 +39,7 @@ class KvCacheSource(Source):
         self._starting_until = 0.0
 
     def read(self, latest: Snapshot) -> Reading:
-        from headroom.fetch import FetchError, fetch
+        from headroom.core.fetch import FetchError, fetch
 
         servers = {worker.pid for worker in latest.workers if worker.server in _METRICS}
         if servers != self._servers:

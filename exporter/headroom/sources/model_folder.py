@@ -9,12 +9,12 @@ from itertools import islice
 from pathlib import Path
 from typing import IO
 
-from headroom.errors import InputError
+from headroom.core.errors import InputError
+from headroom.core.units import MIB, format_size
+from headroom.core.weights import Format, Model
 from headroom.sources.file_events import FolderWatches
-from headroom.units import MIB, format_size
 from headroom.weights.assembly import NoWeightsError
 from headroom.weights.local import read_model
-from headroom.weights.summary import Format, Model
 
 RESCAN_SECONDS = 10.0
 BUSY_CPU_SHARE = 0.02  # The most that looking at a folder in vain may cost.

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from headroom.model import Snapshot
+from headroom.core.snapshot import Snapshot
+from headroom.core.units import MINUTE
+from headroom.core.weights import Format, Model
 from headroom.runners import Runners
 from headroom.sources.model_folder import BUSY_CPU_SHARE, ModelFolder
-from headroom.units import MINUTE
 from headroom.weights.reader import ModelReader
-from headroom.weights.summary import Format, Model
 
 ARRIVING_CPU_SHARE = 0.2  # While a model downloads, how much is left must stay fresh.
 MAX_REST_SECONDS = 1.0 * MINUTE

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from headroom.core.launch import Launch, Plan
-from headroom.model import Worker
+from headroom.core.units import MIB, MINUTE
+from headroom.core.workers import Worker
 from headroom.servers.registry import SERVERS, read_launch
 from headroom.servers.settings import Settings
 from headroom.sources import procfs
-from headroom.units import MIB, MINUTE
 from headroom.weights.local import HUB_ID, cache_folder, hub_cache
 
 YOUNG_SECONDS = 2 * MINUTE
@@ -50,9 +50,6 @@ class RunningServer:
 
     def is_young(self, pid: int) -> bool:
         return time.clock_gettime(time.CLOCK_BOOTTIME) - self.started[pid] < YOUNG_SECONDS
-
-
-Server = RunningServer  # For `sources.models`, which still imports this name.
 
 
 def _home(proc: Path, pid: int) -> Place:

@@ -6,26 +6,24 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from headroom.analysis.fit.load import Load, Process
-from headroom.analysis.fit.plan import Plan, Room, Write
-from headroom.analysis.fit.tracker import SOURCE
 from headroom.config.model import ModelConfig
-from headroom.model import Snapshot
-from headroom.servers.launch import Launch
-from headroom.servers.loading import MMS_STORE
+from headroom.core.facts.models import MODELS_SOURCE, Load, LoadProcess, Room, Write
+from headroom.core.launch import Launch, Plan
+from headroom.core.snapshot import Snapshot
+from headroom.core.weights import Model
+from headroom.servers.known.mms import MMS_STORE
 from headroom.sources import procfs
 from headroom.sources.base import Reading, Source
 from headroom.sources.model_reads import OVERDUE_SECONDS, FolderState, ModelKey, ModelReads
-from headroom.sources.model_servers import Place, Server, find_servers
+from headroom.sources.model_servers import Place, RunningServer, find_servers
 from headroom.sources.mounts import volume_of
 from headroom.weights.cache import SizedCache
 from headroom.weights.copies import still_to_copy
-from headroom.weights.summary import Model
 
 MAX_SERVERS = 16
 READ_PATIENCE_SECONDS = 0.2  # Under the sampler's, so that what is ready gets into this sample.
 FIRST_READ_POLL_SECONDS = 0.05
-_NO_SERVER = Server("model", Launch(Plan()), {})
+_NO_SERVER = RunningServer("model", Launch(Plan()), {})
 _WEB_SERVERS = (None, "gunicorn", "uvicorn")
 
 
@@ -68,14 +66,14 @@ def _key(place: Place, launch: Launch) -> ModelKey:
 
 
 class ModelsSource(Source):
-    name = SOURCE
+    name = MODELS_SOURCE
     follows_workers = True
     deadline = OVERDUE_SECONDS + 5.0
 
     def __init__(self, proc: Path, config: ModelConfig) -> None:
         self._proc, self._config = proc, config
         self._processes: list[tuple[int, tuple[str, ...]]] = []
-        self._servers: list[Server] = []
+        self._servers: list[RunningServer] = []
         self._reads = ModelReads()
         self._closed = threading.Event()
         # The size of the model that each target has received in full.
@@ -103,12 +101,12 @@ class ModelsSource(Source):
         self._closed.set()
         self._reads.close()
 
-    def _candidates(self, latest: Snapshot) -> list[tuple[Server, list[Place]]]:
+    def _candidates(self, latest: Snapshot) -> list[tuple[RunningServer, list[Place]]]:
         """Each server, with the places where its model may be. The likeliest gets the configured settings."""
         config, rss = self._config, {worker.pid: worker.rss for worker in latest.workers}
         own = Place(os.path.abspath(config.path)) if config.path else None
 
-        def likelihood(server: Server) -> tuple[bool, bool, bool, int]:
+        def likelihood(server: RunningServer) -> tuple[bool, bool, bool, int]:
             named = bool(own and server.model and server.model.path == own.path)
             size = sum(rss.get(pid, 0) for pid in server.started)
             return named, server.launch.plan.server not in _WEB_SERVERS, server.model is not None, size
@@ -125,18 +123,18 @@ class ModelsSource(Source):
             if places or s.launch.plan.server or s.launch.workers_stated
         ]
 
-    def _keys_to_follow(self, server: Server, places: list[Place]) -> Iterator[ModelKey]:
+    def _keys_to_follow(self, server: RunningServer, places: list[Place]) -> Iterator[ModelKey]:
         """The places up to the first that is known to hold a model."""
         for place in places:
             yield (key := _key(place, server.launch))
             if (state := self._reads.state(key)) and state.model:
                 return
 
-    def _follow(self, candidates: list[tuple[Server, list[Place]]], latest: Snapshot) -> None:
+    def _follow(self, candidates: list[tuple[RunningServer, list[Place]]], latest: Snapshot) -> None:
         keys = [key for server, places in candidates for key in self._keys_to_follow(server, places)]
         self._reads.refresh(dict.fromkeys(keys), latest, READ_PATIENCE_SECONDS)
 
-    def _loads(self, candidates: list[tuple[Server, list[Place]]], latest: Snapshot) -> list[Load]:
+    def _loads(self, candidates: list[tuple[RunningServer, list[Place]]], latest: Snapshot) -> list[Load]:
         """The loads of the servers whose models have been read."""
         loads = []
         for server, places in candidates:
@@ -148,14 +146,14 @@ class ModelsSource(Source):
                 loads.append(self._load(replace(server, model=places[chosen]), states[chosen], latest))
         return loads
 
-    def _load(self, server: Server, folder: FolderState | None, latest: Snapshot) -> Load:
+    def _load(self, server: RunningServer, folder: FolderState | None, latest: Snapshot) -> Load:
         processes = {}
         for pid in server.started:
             try:
                 shared = procfs.shared_rss(self._proc, pid)
             except (OSError, ValueError, IndexError):
                 continue  # It has exited.
-            processes[pid] = Process(shared, server.is_young(pid))
+            processes[pid] = LoadProcess(shared, server.is_young(pid))
         launch = _with_unknowns(server.launch, self._config)
         load = Load(server.name, launch, processes, visible_gpus=server.visible_gpus)
         if server.model is None or folder is None:
@@ -165,7 +163,9 @@ class ModelsSource(Source):
             load, path=server.model.path, model=folder.model, problem=folder.problem, writes=writes
         )
 
-    def _copy_target(self, server: Server, place: Place, model: Model, latest: Snapshot) -> Place | None:
+    def _copy_target(
+        self, server: RunningServer, place: Place, model: Model, latest: Snapshot
+    ) -> Place | None:
         if self._config.copy_to:
             return Place(os.path.abspath(self._config.copy_to))
         if any(w.pid in server.started and w.server and not w.launcher for w in latest.workers):
@@ -181,7 +181,9 @@ class ModelsSource(Source):
             else None
         )
 
-    def _writes(self, server: Server, place: Place, folder: FolderState, latest: Snapshot) -> Iterator[Write]:
+    def _writes(
+        self, server: RunningServer, place: Place, folder: FolderState, latest: Snapshot
+    ) -> Iterator[Write]:
         if (model := folder.model) is None:
             return
         if not model.archived:

@@ -2,11 +2,13 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from headroom.model import Pool, PoolId, Snapshot
+from headroom.core.facts.volumes import MountTable
+from headroom.core.pools import Pool, PoolId
+from headroom.core.snapshot import Snapshot
 
 BUDGET_PREFIX = "budget:"
 _OCTAL_ESCAPE = re.compile(rb"\\([0-3][0-7]{2})")
@@ -23,14 +25,6 @@ class Mount:
     point: str
     fstype: str
     options: frozenset[str]  # The filesystem's own. A read-only mount of a writable one can still fill.
-
-
-@dataclass(frozen=True, slots=True)
-class MountTable:
-    """A fact: the pool behind each mount point of one namespace, or None where that is not watched."""
-
-    pids: frozenset[int]  # The workers in that namespace; empty for headroom's own.
-    pools: Mapping[str, PoolId | None]
 
 
 def parse_mountinfo(text: bytes) -> list[Mount]:

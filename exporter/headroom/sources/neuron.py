@@ -7,11 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from headroom.model import PoolId, Snapshot
+from headroom.core.pools import PoolId
+from headroom.core.snapshot import Snapshot
+from headroom.core.text import printable
 from headroom.sources.allotted import Allotted
 from headroom.sources.base import Reading, Source, SourceError
 from headroom.sources.neuron_sysfs import Sysfs, find_devices, has_memory_counters
-from headroom.text import printable
 
 if TYPE_CHECKING:
     from headroom.sources.neuron_monitor import Monitor

@@ -11,10 +11,10 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+from headroom.core.text import printable
+from headroom.core.units import KIB, MIB, format_duration, format_size
 from headroom.sources.base import Reading, SourceError
 from headroom.sources.neuron_report import parse_report, quote
-from headroom.text import printable
-from headroom.units import KIB, MIB, format_duration, format_size
 
 # It asks for one system metric as well, so that there is a report each second while no model is loaded.
 CONFIG = Path(__file__).with_suffix(".json")

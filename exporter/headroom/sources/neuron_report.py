@@ -7,6 +7,7 @@ from typing import Annotated
 
 import msgspec
 
+from headroom.core.text import printable
 from headroom.sources.base import Reading, SourceError
 from headroom.sources.neuron_usage import (
     DEVICE_PARTS,
@@ -17,7 +18,6 @@ from headroom.sources.neuron_usage import (
     identify_chip,
     to_reading,
 )
-from headroom.text import printable
 
 MAX_QUOTED_LENGTH = 200
 

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from headroom.core.units import GIB, MAX_BYTES
 from headroom.sources.base import Reading, SourceError
 from headroom.sources.neuron_usage import (
     DEVICE_PARTS,
@@ -20,7 +21,6 @@ from headroom.sources.neuron_usage import (
     identify_chip,
     to_reading,
 )
-from headroom.units import GIB, MAX_BYTES
 
 DEVICES = "devices/virtual/neuron_device"
 HBM_CAPACITY = "class/neuron_device/neuron_soc/hbm_capacity"  # GiB per device, from driver 2.31.

@@ -4,10 +4,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
-from headroom.model import Holding, Pool, PoolId
+from headroom.core.facts import Fact
+from headroom.core.facts.accelerators import NeuronCore, NeuronHostMemory
+from headroom.core.pools import Pool, PoolId
+from headroom.core.text import printable
+from headroom.core.units import GIB
+from headroom.core.workers import Holding
 from headroom.sources.base import Reading
-from headroom.text import printable
-from headroom.units import GIB
 
 DEVICE_PARTS = (
     "collectives",
@@ -75,28 +78,10 @@ class DeviceUsage:
     cores: Sequence[CoreUsage]  # All of them, in order; physical or logical, they divide the banks evenly.
 
 
-@dataclass(frozen=True, slots=True)
-class NeuronCore:
-    """A fact: the device memory that one NeuronCore uses."""
-
-    device: int
-    core: int  # Within the device.
-    pool: PoolId | None  # None if the device's capacity is unknown.
-    used: int
-    parts: Mapping[str, int]
-
-
-@dataclass(frozen=True, slots=True)
-class NeuronHostMemory:
-    """A fact: the host memory that Neuron runtimes use, by category."""
-
-    parts: Mapping[str, int]
-
-
 def to_reading(devices: Sequence[DeviceUsage], host: Mapping[str, int]) -> Reading:
     pools: list[Pool] = []
     holdings: list[Holding] = []
-    facts: list[object] = [NeuronHostMemory(host)]
+    facts: list[Fact] = [NeuronHostMemory(host)]
     for device in devices:
         chip = device.chip
         banks: dict[PoolId, list[CoreUsage]] = {}

@@ -1,27 +1,21 @@
 """Every container on a Kubernetes node, in place of the cgroups of workers alone."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from headroom.config.node import Node
-from headroom.model import Membership, PoolId, Snapshot
+from headroom.core.facts.memory import ContainerMemory, Membership
+from headroom.core.pools import PoolId
+from headroom.core.snapshot import Snapshot
 from headroom.sources.base import Reading, Source, SourceError
-from headroom.sources.cgroup import CgroupSource, LimitedCgroup
 from headroom.sources.cgroup_files import Cgroup
+from headroom.sources.cgroup_memory import CgroupSource, LimitedCgroup
 from headroom.sources.containers import container_id, list_containers
 
 ALL_PODS = PoolId("cgroup", "/kubepods")
 MAX_DEPTH = 4  # Above the pods' cgroup, for a kubelet with --cgroup-root; and from there to a container.
-
-
-@dataclass(frozen=True, slots=True)
-class ContainerMemory:
-    """A fact: what each container holds that cannot be reclaimed, whether or not it has a limit."""
-
-    used: Mapping[str, int]
 
 
 class NodeSource(Source):

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from headroom.model import Snapshot
+from headroom.core.snapshot import Snapshot
 from headroom.sources.allotted import Allotted
 from headroom.sources.base import Reading, Source, SourceError
 

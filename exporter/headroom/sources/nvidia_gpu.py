@@ -6,11 +6,13 @@ from typing import Any
 
 import pynvml
 
-from headroom.model import Holding, Pool, PoolId, Snapshot
+from headroom.core.pools import Pool, PoolId
+from headroom.core.snapshot import Snapshot
+from headroom.core.text import printable
+from headroom.core.workers import Holding
 from headroom.sources.allotted import Allotted
 from headroom.sources.base import Reading, Source, SourceError
 from headroom.sources.nvidia_driver import Driver, Handle, describe
-from headroom.text import printable
 
 LAYOUT_SECONDS = 10.0  # MIG instances can be made and destroyed at any time.
 PROCESS_SECONDS = 0.9  # Faster sampling adds only memory calls; just under 1 s, to allow for jitter.

@@ -5,7 +5,7 @@ import os
 import time
 from pathlib import Path
 
-from headroom.units import KIB
+from headroom.core.units import KIB
 
 MAX_LINE_BYTES = 64 * KIB  # An unfinished line that grows past this is delivered in pieces.
 FINGERPRINT_BYTES = KIB

@@ -9,13 +9,14 @@ import struct
 import time
 from pathlib import Path
 
-from headroom.intake.funnel import MAX_LINE_LENGTH, SLICE_LINES, Funnel, Inlet
+from headroom.core.facts.logs import SkippedLog
+from headroom.core.snapshot import Snapshot
+from headroom.core.units import KIB, MIB, MINUTE
+from headroom.intake.funnel import MAX_LINE_LENGTH, SLICE_LINES, IntakeInput, RequestIntake
 from headroom.middleware import resolve_address
-from headroom.model import Snapshot
 from headroom.sources.base import Reading, SourceError
-from headroom.sources.follow import LogFollower, SkippedLog
+from headroom.sources.follow import LogFollower
 from headroom.sources.threaded import ThreadedSource
-from headroom.units import KIB, MIB, MINUTE
 
 POLL_SECONDS = 0.25
 BATCH_BYTES = MIB
@@ -32,9 +33,9 @@ _MEMINFO = struct.Struct("9I")  # The last field counts drops.
 class Input(ThreadedSource):
     """A stream of lines about requests. It is down while they hold no sizes."""
 
-    def __init__(self, name: str, funnel: Funnel) -> None:
+    def __init__(self, name: str, funnel: RequestIntake) -> None:
         super().__init__(name)
-        self.inlet = Inlet(self.name)
+        self.inlet = IntakeInput(self.name)
         self._funnel = funnel
 
     def read(self, latest: Snapshot) -> Reading:
@@ -52,7 +53,7 @@ class Input(ThreadedSource):
 
 
 class AccessLog(Input):
-    def __init__(self, path: Path, funnel: Funnel) -> None:
+    def __init__(self, path: Path, funnel: RequestIntake) -> None:
         super().__init__(f"access_log:{path}", funnel)
         self._follower = LogFollower(path, chunk_bytes=CHUNK_BYTES)
         self._dropped_bytes = 0
@@ -122,7 +123,7 @@ class Datagrams(Input):
 
     _socket: socket.socket
 
-    def __init__(self, address: str, funnel: Funnel) -> None:
+    def __init__(self, address: str, funnel: RequestIntake) -> None:
         super().__init__("request_datagrams", funnel)
         self._address = address
         self._poller = select.poll()

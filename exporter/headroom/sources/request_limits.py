@@ -6,15 +6,16 @@ from functools import partial
 from pathlib import Path
 
 from headroom.config.requests import RequestsConfig
-from headroom.core.server_facts import ConfiguredLimit
-from headroom.model import Snapshot, Worker
+from headroom.core.facts.requests import ConfiguredLimit
+from headroom.core.snapshot import Snapshot
+from headroom.core.units import MIB
+from headroom.core.workers import Worker
 from headroom.servers.declaration import RequestLimit
 from headroom.servers.limits import stated_limit
 from headroom.servers.platforms import PLATFORM_LIMITS, detect_platform
 from headroom.servers.registry import SERVERS
 from headroom.sources import procfs
 from headroom.sources.base import Reading, Source
-from headroom.units import MIB
 
 MAX_PROPERTIES_BYTES = MIB
 

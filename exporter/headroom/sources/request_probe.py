@@ -7,18 +7,18 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from headroom.config.requests import RequestsConfig
-from headroom.errors import InputError
+from headroom.core.errors import InputError
+from headroom.core.facts.requests import ProbedLimit
+from headroom.core.snapshot import Snapshot
+from headroom.core.units import KIB, MINUTE, format_size
 from headroom.intake.echoes import Sent
 from headroom.intake.endpoints import endpoint_of
-from headroom.intake.funnel import Funnel
+from headroom.intake.funnel import RequestIntake
 from headroom.middleware import PROBE_MARK
-from headroom.model import Snapshot
 from headroom.probing.exchange import Answer, Sender
-from headroom.probing.result import ProbedLimit
 from headroom.probing.search import FIRST_BYTES, GROWTH, SMALL_BYTES, OutageError, Probe, ProbeError
 from headroom.probing.target import DEFAULT_TIMEOUT, ProbeTarget, expand_headers, masked, parse_target
 from headroom.sources.base import Reading, Source, SourceError
-from headroom.units import KIB, MINUTE, format_size
 
 WAITING_CHECK_SECONDS = 1.0
 PROBED_CHECK_SECONDS = 5.0  # Each check is a connection, which some servers log.
@@ -36,7 +36,7 @@ class _ClosedError(Exception):
 
 
 class Prober(Source):
-    def __init__(self, url: str, config: RequestsConfig, funnel: Funnel) -> None:
+    def __init__(self, url: str, config: RequestsConfig, funnel: RequestIntake) -> None:
         self._funnel = funnel
         self._url = url
         self._config = config

@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from headroom.config.requests import RequestsConfig
-from headroom.intake.funnel import Funnel
-from headroom.intake.tally import Tally
+from headroom.core.snapshot import Snapshot
+from headroom.intake.funnel import RequestIntake
+from headroom.intake.tally import TrafficTotals
 from headroom.intake.template import compile_format
-from headroom.model import Snapshot
 from headroom.sources.base import Reading, Source
 from headroom.sources.request_inputs import AccessLog, Datagrams, Input
 from headroom.sources.request_limits import ConfiguredLimits
@@ -16,14 +16,14 @@ if TYPE_CHECKING:
     from headroom.sources.request_probe import Prober
 
 
-class Requests(Source):
+class RequestsSource(Source):
     """Returns the totals so far. Inputs are parsed on threads of their own, so a read never waits."""
 
     name = "requests"
 
     def __init__(self, config: RequestsConfig, proc: Path = Path("/proc")) -> None:
         parse_given = None if config.log_format is None else compile_format(config.log_format)
-        self._funnel = Funnel(Tally(config.max_endpoints, config.window), parse_given)
+        self._funnel = RequestIntake(TrafficTotals(config.max_endpoints, config.window), parse_given)
         paths = dict.fromkeys(config.access_logs)
         self._inputs: list[Input] = [AccessLog(path, self._funnel) for path in paths]
         if config.listen:

@@ -4,7 +4,7 @@ import ctypes
 import functools
 from collections.abc import Callable, Iterator
 
-from headroom.units import KIB
+from headroom.core.units import KIB
 
 # Parts of words, so that one cue covers "memory" and "Memory" without lowering the text first.
 MAIN_CUES = (b"mory", b"MORY", b"OOM", b"lloc", b"ace left")

@@ -3,9 +3,9 @@
 import threading
 import time
 
-from headroom.model import Snapshot
+from headroom.core.snapshot import Snapshot
+from headroom.core.text import printable
 from headroom.sources.base import Reading, Source, SourceError
-from headroom.text import printable
 
 STALL_SECONDS = 30
 RETRY_SECONDS = 1.0

@@ -7,14 +7,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from headroom.config.volumes import Volumes
-from headroom.model import Pool, PoolId, Snapshot, Unit, Worker
-from headroom.pods import PodContainer
+from headroom.core.facts.volumes import MountTable
+from headroom.core.pods import PodContainer
+from headroom.core.pools import Pool, PoolId, Unit
+from headroom.core.snapshot import Snapshot
+from headroom.core.text import printable
+from headroom.core.workers import Worker
 from headroom.sources import procfs
 from headroom.sources.base import Reading, Source
 from headroom.sources.filesystems import LOCAL_TYPES, View, group_by_filesystem, is_storage
-from headroom.sources.mounts import Mount, MountTable, ancestors, parse_mountinfo
+from headroom.sources.mounts import Mount, ancestors, parse_mountinfo
 from headroom.sources.procfs import read_bytes
-from headroom.text import printable
 
 MAX_VOLUMES = 256
 MAX_LINKS = 40  # As in the kernel.

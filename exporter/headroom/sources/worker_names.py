@@ -30,7 +30,7 @@ class Member:
     slot: str | None = None
 
 
-class Roster:
+class WorkerRegistry:
     """Keeps the list of workers and their names from one scan of the processes to the next."""
 
     def __init__(self, settings: Workers, read_variable: Callable[[int, str], str | None]) -> None:
@@ -59,7 +59,7 @@ class Roster:
         self._members = {member.process.identity: member for member in members}
         return members
 
-    def inherit(self, previous: "Roster") -> None:
+    def inherit(self, previous: "WorkerRegistry") -> None:
         """Keep the names, and the trees that are still asked for. Every role is decided afresh."""
         self._members = previous._members
         if self._settings.pids == previous._settings.pids:

@@ -5,16 +5,17 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from headroom.analysis.failures.facts import Command
 from headroom.config.workers import Workers
-from headroom.model import CHILDREN_SUFFIX, Snapshot, Worker
-from headroom.pods import container_named
+from headroom.core.facts.command import WrappedCommand
+from headroom.core.pods import container_named
+from headroom.core.snapshot import Snapshot
+from headroom.core.workers import CHILDREN_SUFFIX, Worker
 from headroom.sources import procfs
 from headroom.sources.base import Reading, Source
 from headroom.sources.cgroup_files import parse_membership
 from headroom.sources.containers import container_id, list_containers
 from headroom.sources.processes import ProcessTable
-from headroom.sources.worker_names import Member, Roster
+from headroom.sources.worker_names import Member, WorkerRegistry
 
 PSS_PERIOD_SECONDS = 30.0
 PSS_CPU_SHARE = 0.001
@@ -54,7 +55,7 @@ class WorkersSource(Source):
         self._containers_dir = containers_dir
         self._containers: dict[str, str] = {}
         self._table = ProcessTable(proc)
-        self._roster = Roster(settings, self._read_variable)
+        self._roster = WorkerRegistry(settings, self._read_variable)
         self._members: list[Member] = []
         self._watched: set[int] = set()
         self._roster_is_stale = True
@@ -125,7 +126,7 @@ class WorkersSource(Source):
 
     def _notes(self, latest: Snapshot) -> list[str]:
         # The end of the command that `headroom run` wraps is no news. The first sample says which that is.
-        wrapped = {command.pid for command in latest.facts_of(Command)}
+        wrapped = {command.pid for command in latest.facts_of(WrappedCommand)}
         gone = [pid for pid in self._roster.missing_roots() if latest.sources and pid not in wrapped]
         notes = [f"process {pid}, given as a root to watch, has exited" for pid in gone]
         if self._roster.unlisted:

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from headroom.text import printable
+from headroom.core.text import printable
 
 WAIT_SECONDS = 2.0  # The longest that start-up or exit waits for the disk.
 HUNG_SECONDS = 30.0

@@ -13,9 +13,9 @@ import msgspec
 from headroom.analysis.failures.aftermath import LastMinute, PreviousRun
 from headroom.analysis.failures.report import LOG_EVIDENCE_PREFIX, Failure, Usage, logged_evidence
 from headroom.analysis.failures.trail import least_available
+from headroom.core.text import printable
 from headroom.state.background import writer_for
 from headroom.state.slots import MAX_DATA_BYTES, SlotFile
-from headroom.text import printable
 
 MAX_POOLS_RECORDED = 8
 PADDING_OVERHEAD_BYTES = 32  # For its key and length.

@@ -9,9 +9,9 @@ import struct
 import zlib
 from pathlib import Path
 
+from headroom.core.text import printable
+from headroom.core.units import MIB
 from headroom.state.background import writer_for
-from headroom.text import printable
-from headroom.units import MIB
 
 FORMAT_VERSION = 1
 MAX_BYTES = 64 * MIB  # 1,024 pools at the most that each may hold.

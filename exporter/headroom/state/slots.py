@@ -8,7 +8,7 @@ import struct
 import zlib
 from pathlib import Path
 
-from headroom.units import KIB
+from headroom.core.units import KIB
 
 FORMAT_VERSION = 1
 SLOT_BYTES = 256 * KIB

@@ -10,7 +10,7 @@ from headroom.config.convert import SettingError
 from headroom.config.delivery import Delivery, Receiver
 from headroom.config.load import add_flags, from_flags_alone, usable_from_args
 from headroom.config.schema import Config, parse_address
-from headroom.errors import InputError
+from headroom.core.errors import InputError
 
 LOOPBACK = ("127.0.0.1", "::1", "localhost")
 

@@ -7,14 +7,14 @@ import threading
 
 import msgspec
 
-from headroom.analysis.failures.facts import Command
+from headroom.core.errors import InputError
+from headroom.core.facts.command import WrappedCommand
+from headroom.core.snapshot import Snapshot
+from headroom.core.text import printable
 from headroom.daemon import Daemon
-from headroom.errors import InputError
-from headroom.model import Snapshot
 from headroom.sources.base import Reading, Source, SourceError
 from headroom.sources.command import CommandSource
 from headroom.supervisor.settings import usable_settings
-from headroom.text import printable
 
 UNSEARCHED_OUTPUT = "output to this terminal is not searched for errors; add `2>&1 | cat` to have it searched"
 
@@ -42,7 +42,7 @@ class _UnsearchedOutput(Source):
         return Reading(notes=[UNSEARCHED_OUTPUT])
 
 
-def watch(command: Command, flags: list[str], output_searched: bool = True) -> None:
+def watch(command: WrappedCommand, flags: list[str], output_searched: bool = True) -> None:
     """Run the daemon until the command has ended."""
     config, faults = usable_settings(flags)
     workers = msgspec.structs.replace(config.workers, pids=(command.pid, *config.workers.pids))
@@ -74,7 +74,7 @@ if __name__ == "__main__":
     signal.pthread_sigmask(signal.SIG_SETMASK, ())  # The wrapper's is inherited.
     pid, kills, searched, *rest = sys.argv[1:]
     try:
-        watch(Command(int(pid), int(kills) if kills else None), rest, searched == "1")
+        watch(WrappedCommand(int(pid), int(kills) if kills else None), rest, searched == "1")
     except InputError as error:
         print(f"headroom: {printable(str(error))}", file=sys.stderr)
         sys.exit(2)

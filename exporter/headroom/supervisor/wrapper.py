@@ -13,7 +13,8 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from headroom.errors import InputError
+from headroom.core.errors import InputError
+from headroom.core.text import printable
 from headroom.supervisor.relay import Relay, open_relays
 from headroom.supervisor.signals import (
     GroupSignalDetector,
@@ -23,7 +24,6 @@ from headroom.supervisor.signals import (
 )
 from headroom.supervisor.tap import DaemonChannel
 from headroom.supervisor.terminal import TerminalProxy, open_terminal_proxy
-from headroom.text import printable
 
 # How long the daemon may take over its last sample. Both are under Docker's 10 s between TERM and KILL.
 SECONDS_TO_EXPLAIN = 8.0

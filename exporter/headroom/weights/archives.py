@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import IO, cast
 
-from headroom.units import GIB, format_size
+from headroom.core.units import GIB, format_size
+from headroom.weights.errors import MalformedError, TruncatedError
 from headroom.weights.files import Content, File, is_parsed, no_content, parse
 from headroom.weights.pytorch import ZIP_MAGIC
 from headroom.weights.stream import MAX_FILES, MAX_NAME_LENGTH, bounded
-from headroom.weights.summary import MalformedError, TruncatedError
 from headroom.weights.zips import open_zip
 
 # Weights compress to no less than a third. Small archives are cheap to read whatever they hold.

@@ -5,22 +5,14 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from headroom.errors import InputError
-from headroom.units import format_size
+from headroom.core.errors import InputError
+from headroom.core.units import format_size
+from headroom.core.weights import FLOAT_BYTES, Format, Group, Header, Model, Storage
+from headroom.weights.errors import MalformedError, TruncatedError
 from headroom.weights.files import CONFIGURATION, Content, File
 from headroom.weights.safetensors import Index
 from headroom.weights.selection import Checkpoint, select
 from headroom.weights.shape import Configuration
-from headroom.weights.summary import (
-    FLOAT_BYTES,
-    Format,
-    Group,
-    Header,
-    MalformedError,
-    Model,
-    Storage,
-    TruncatedError,
-)
 
 
 class NoWeightsError(InputError):

@@ -18,11 +18,11 @@ from typing import IO
 
 import msgspec
 
-from headroom.errors import InputError
-from headroom.units import KIB, MIB, format_size
+from headroom.core.errors import InputError
+from headroom.core.units import KIB, MIB, format_size
+from headroom.core.weights import Format, Group, Model
 from headroom.weights.assembly import NoWeightsError
 from headroom.weights.local import read_model
-from headroom.weights.summary import Format, Group, Model
 
 NICENESS = 10  # At 19, a server that loads on every core would starve the read that warns about it.
 MAX_GZIP_BYTES = 64 * MIB  # A tar.gz has no directory, and inflating a large one would load the host.

@@ -4,9 +4,9 @@ import posixpath
 from collections import defaultdict
 from pathlib import Path
 
-from headroom.errors import InputError
+from headroom.core.errors import InputError
+from headroom.core.weights import Model
 from headroom.weights.local import walk
-from headroom.weights.summary import Model
 
 
 def still_to_copy(model: Model, target: Path, *, source: Path) -> int:

@@ -6,11 +6,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import IO
 
+from headroom.core.weights import Format, Header
 from headroom.weights import gguf, pytorch, safetensors
+from headroom.weights.errors import MalformedError, TruncatedError
 from headroom.weights.safetensors import Index
 from headroom.weights.shape import Configuration, read_configuration
 from headroom.weights.stream import read_exactly
-from headroom.weights.summary import Format, Header, MalformedError, TruncatedError
 
 INDEX_SUFFIX = ".index.json"
 CONFIGURATION = "config.json"

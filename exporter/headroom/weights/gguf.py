@@ -5,6 +5,8 @@ import struct
 from collections import Counter
 from typing import IO
 
+from headroom.core.weights import Group, Header, TensorRole
+from headroom.weights.errors import MalformedError, TruncatedError
 from headroom.weights.shape import shape_from_gguf
 from headroom.weights.stream import (
     CHUNK_BYTES,
@@ -13,7 +15,6 @@ from headroom.weights.stream import (
     read_chunks,
     read_exactly,
 )
-from headroom.weights.summary import Group, Header, MalformedError, Role, TruncatedError
 
 MAGIC = b"GGUF"
 MAX_ENTRIES = 100_000
@@ -21,7 +22,7 @@ MAX_ARRAY_LENGTH = 4_000_000  # Vocabularies are the longest.
 
 _U32, _U64, _STRING, _ARRAY = 4, 10, 8, 9
 _SCALARS = {kind: struct.Struct(f"<{code}") for kind, code in enumerate("BbHhIif?..Qqd") if code != "."}
-_ROLES: dict[str, Role] = {"token_embd.weight": "embedding", "output.weight": "head"}
+_ROLES: dict[str, TensorRole] = {"token_embd.weight": "embedding", "output.weight": "head"}
 _KEPT_TEXT_BYTES = 256
 _MAX_RANK = 4
 _MAX_LAYERS = 1024

@@ -6,12 +6,13 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
-from headroom.errors import InputError
+from headroom.core.errors import InputError
+from headroom.core.weights import Format, Model
 from headroom.weights.assembly import assemble
+from headroom.weights.errors import MalformedError
 from headroom.weights.files import Content, File, format_of, parse
 from headroom.weights.selection import select
 from headroom.weights.stream import MAX_FILES
-from headroom.weights.summary import Format, MalformedError, Model
 
 _BLOCK_BYTES = 256 * 1024
 _OTHER_FRAMEWORKS = (".h5", ".msgpack", ".ot", ".tflite", ".mlmodel", ".bin", ".pt", ".pth")

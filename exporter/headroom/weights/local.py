@@ -12,10 +12,12 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
-from headroom.errors import InputError
-from headroom.text import decode_text
+from headroom.core.errors import InputError
+from headroom.core.text import decode_text
+from headroom.core.weights import Format, Header, Model
 from headroom.weights.assembly import NoWeightsError, assemble
 from headroom.weights.cache import SizedCache
+from headroom.weights.errors import MalformedError
 from headroom.weights.files import (
     CONFIGURATION,
     INDEX_SUFFIX,
@@ -27,7 +29,6 @@ from headroom.weights.files import (
     parse,
 )
 from headroom.weights.stream import MAX_FILES
-from headroom.weights.summary import Format, Header, MalformedError, Model
 
 MAX_DEPTH = 8
 MAX_CACHED_ITEMS = 30_000  # Groups in headers and shards in indexes, of about 200 bytes each.

@@ -6,9 +6,10 @@ from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from typing import IO, NamedTuple
 
+from headroom.core.weights import Format, Group, Header, Storage
+from headroom.weights.errors import MalformedError, TruncatedError
 from headroom.weights.roles import group_of
 from headroom.weights.stream import MAX_HEADER_BYTES, read_exactly
-from headroom.weights.summary import Format, Group, Header, MalformedError, Storage, TruncatedError
 
 ZIP_MAGIC = b"PK\x03\x04"
 MAX_OPCODES = 2_000_000  # A tensor takes about 30.

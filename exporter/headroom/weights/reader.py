@@ -11,14 +11,14 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from headroom.errors import InputError
-from headroom.units import MIB, MINUTE
+from headroom.core.errors import InputError
+from headroom.core.units import MIB, MINUTE
+from headroom.core.weights import Format
 from headroom.weights.assembly import NoWeightsError
 from headroom.weights.cache import SizedCache
 from headroom.weights.child import ReadResult, decode_result, encode_request
 from headroom.weights.local import fingerprint
 from headroom.weights.stream import CHUNK_BYTES
-from headroom.weights.summary import Format
 
 MEMORY_CAP_BYTES = 52 * MIB  # With the daemon's 64 MiB, inside a sidecar's 128.
 DEADLINE_SECONDS = 2.0 * MINUTE

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from functools import lru_cache
 
-from headroom.weights.summary import Group, Role, Storage
+from headroom.core.weights import Group, Storage, TensorRole
 
 _NAME_TAIL_LENGTH = 256  # The telling part of a name is its end, and searching a huge one would be slow.
 _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
@@ -20,7 +20,7 @@ _KEY_VALUE = re.compile(r"\.(k_proj|v_proj|wk|wv)\.")
 
 
 @lru_cache(maxsize=1024)
-def _role(pattern: bytes, rank: int) -> Role:
+def _role(pattern: bytes, rank: int) -> TensorRole:
     """`pattern` is a name with its digits zeroed, so that all layers and experts share one cache entry."""
     name = pattern.decode(errors="replace")
     if name.startswith("mtp.") or name in _OPTIMIZER_STATE or (rank == 4 and name.endswith(_ATTENTION_MASKS)):

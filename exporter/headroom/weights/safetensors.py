@@ -13,8 +13,10 @@ from typing import IO, Annotated, Any
 
 import msgspec
 
-from headroom.text import decode_chunks
-from headroom.units import format_size
+from headroom.core.text import decode_chunks
+from headroom.core.units import format_size
+from headroom.core.weights import Group, Header, Storage
+from headroom.weights.errors import MalformedError
 from headroom.weights.roles import group_of
 from headroom.weights.stream import (
     MAX_FILES,
@@ -23,7 +25,6 @@ from headroom.weights.stream import (
     read_chunks,
     read_exactly,
 )
-from headroom.weights.summary import Group, Header, MalformedError, Storage
 
 MAX_INDEX_DEPTH = 64
 MAX_EMBEDDINGS_PER_SHARD = 8

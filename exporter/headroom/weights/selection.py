@@ -6,8 +6,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from headroom.core.weights import Format
+from headroom.weights.errors import MalformedError
 from headroom.weights.files import INDEX_SUFFIX, File, format_of
-from headroom.weights.summary import Format, MalformedError
 
 _PREFERENCE: tuple[Format, ...] = ("neuron", "safetensors", "pytorch", "gguf", "onnx")
 _USUAL_STEMS = ("model", "pytorch_model", "diffusion_pytorch_model")

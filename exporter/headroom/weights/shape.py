@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from headroom.text import decode_text
-from headroom.weights.summary import MalformedError, Shape, Storage
+from headroom.core.text import decode_text
+from headroom.core.weights import Shape, Storage
+from headroom.weights.errors import MalformedError
 
 _Settings = Mapping[str, Any]
 _MAX_DIMENSION = 2**31

@@ -6,8 +6,8 @@ from functools import partial
 from itertools import islice
 from typing import IO, cast
 
-from headroom.units import KIB, MIB, format_size
-from headroom.weights.summary import MalformedError, TruncatedError
+from headroom.core.units import KIB, MIB, format_size
+from headroom.weights.errors import MalformedError, TruncatedError
 
 MAX_FILES = 50_000
 MAX_NAME_LENGTH = 4096  # PATH_MAX.

@@ -5,8 +5,8 @@ import struct
 import zipfile
 from typing import IO
 
+from headroom.weights.errors import MalformedError
 from headroom.weights.stream import bounded, check_header_size, read_chunks
-from headroom.weights.summary import MalformedError
 
 # The end-of-central-directory records of PKWARE's APPNOTE, 4.3.14 to 4.3.16: members, directory bytes.
 _END = struct.Struct("<10xHI6x")

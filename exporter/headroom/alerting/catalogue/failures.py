@@ -1,6 +1,6 @@
 """Alerts on what has already run out."""
 
-from headroom.alerting.alert import Alert
+from headroom.core.findings import Alert
 
 FIRING_SECONDS = 300
 

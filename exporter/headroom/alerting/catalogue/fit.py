@@ -1,7 +1,7 @@
 """Alerts on what is about to be loaded, and on the KV cache of a server that fills its GPU on purpose."""
 
-from headroom.alerting.alert import Alert
-from headroom.units import MINUTE
+from headroom.core.findings import Alert
+from headroom.core.units import MINUTE
 
 PREEMPTION_WINDOW_SECONDS = 2 * MINUTE
 

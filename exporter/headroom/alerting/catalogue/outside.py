@@ -1,7 +1,7 @@
 """What only Prometheus can see: that headroom has gone or stalled, and trends that outlive it."""
 
-from headroom.alerting.alert import Alert
-from headroom.units import HOUR, MINUTE
+from headroom.core.findings import Alert
+from headroom.core.units import HOUR, MINUTE
 
 _REPLACED_WITH_A_POD = "instance, pod, node"
 _VOLUME_RATIO = (

@@ -1,7 +1,7 @@
 """Alerts on a pool's level, trend and bursts. `analysis.pools` makes the same comparisons."""
 
-from headroom.alerting.alert import Alert
-from headroom.units import HOUR, MINUTE
+from headroom.core.findings import Alert
+from headroom.core.units import HOUR, MINUTE
 
 SLOW_FILL_SECONDS = HOUR  # Growth that has lasted less may be one download.
 SLOW_FILL_REACH = 2  # A warning looks this many times as far ahead as the growth has lasted.

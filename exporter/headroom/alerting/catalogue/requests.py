@@ -1,6 +1,6 @@
 """Alerts on request sizes and their limits."""
 
-from headroom.alerting.alert import Alert
+from headroom.core.findings import Alert
 
 # Anyone who can reach a server can send one request that is too large, to a path that serves nothing.
 STRANGER_REJECTIONS = 3

@@ -1,6 +1,6 @@
 """Alerts about headroom's own sight."""
 
-from headroom.alerting.alert import Alert
+from headroom.core.findings import Alert
 
 SOURCE_DOWN = Alert(
     name="HeadroomSourceDown",

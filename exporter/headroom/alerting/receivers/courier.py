@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING
 
 from headroom.alerting.receivers.identity import identity_labels
 from headroom.alerting.receivers.notification import Notification, notification_of
-from headroom.alerting.receivers.tally import Tally
 from headroom.alerting.state import Episode
 from headroom.config.delivery import Delivery
 from headroom.config.identity import Identity
+from headroom.core.delivery import DeliveryCounts
 
 if TYPE_CHECKING:
     from headroom.alerting.receivers.delivery_queue import DeliveryQueue
 
 
-class Courier:
+class AlertDispatcher:
     """Turns alerts into notifications, and puts them in each receiver's queue."""
 
     def __init__(self, settings: Delivery, identity: Identity) -> None:
@@ -41,7 +41,7 @@ class Courier:
         for queue in self._queues:
             queue.update(changed, current)
 
-    def tallies(self) -> tuple[Tally, ...]:
+    def tallies(self) -> tuple[DeliveryCounts, ...]:
         return tuple(queue.tally() for queue in self._queues)
 
     def close(self) -> None:

@@ -9,10 +9,10 @@ from collections.abc import Hashable, Sequence
 
 from headroom.alerting.receivers.notification import Notification
 from headroom.alerting.receivers.retry import AttemptFailure, classify_failure, requested_delay_seconds
-from headroom.alerting.receivers.tally import Tally
 from headroom.alerting.receivers.target import ReceiverClient
-from headroom.errors import InputError
-from headroom.units import MINUTE
+from headroom.core.delivery import DeliveryCounts
+from headroom.core.errors import InputError
+from headroom.core.units import MINUTE
 
 FIRST_RETRY_SECONDS = 0.5
 LONGEST_RETRY_SECONDS = 30.0
@@ -70,10 +70,10 @@ class DeliveryQueue:
             if self._queue:
                 self._changed.notify_all()
 
-    def tally(self) -> Tally:
+    def tally(self) -> DeliveryCounts:
         with self._changed:
             queued = len(self._queue) + len(self._sending)
-            return Tally(self._target.name, self._sent, self._failures, self._dropped, queued)
+            return DeliveryCounts(self._target.name, self._sent, self._failures, self._dropped, queued)
 
     def hurry(self) -> None:
         """Stop backing off: there is little time left."""

@@ -7,7 +7,7 @@ from datetime import datetime, timezone
 
 from headroom.alerting.runbooks import runbook_annotations
 from headroom.alerting.state import Episode
-from headroom.text import printable
+from headroom.core.text import printable
 
 MAX_TEXT_LENGTH = 4000
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from headroom.alerting.receivers.notification import Notification, rfc3339
-from headroom.units import MINUTE
+from headroom.core.units import MINUTE
 
 # Alertmanager resolves an alert that is not sent again within this. It outlasts the usual `group_wait`,
 # so that a pod's last alert still pages after the pod has gone.

@@ -3,8 +3,8 @@
 from enum import Enum, auto
 from http import HTTPStatus
 
-from headroom.fetch import FetchError
-from headroom.units import MINUTE
+from headroom.core.fetch import FetchError
+from headroom.core.units import MINUTE
 
 MAX_RETRY_AFTER_SECONDS = 10 * MINUTE  # A wrong header must not silence a receiver for hours.
 

@@ -11,10 +11,10 @@ from urllib.parse import urlsplit
 from headroom.alerting.receivers.notification import Notification
 from headroom.alerting.receivers.payloads import ALERTMANAGER, SLACK, WEBHOOK, ReceiverKind
 from headroom.config.delivery import DEFAULT_TIMEOUT, Delivery, Receiver
-from headroom.errors import InputError
-from headroom.fetch import build_request, post
-from headroom.text import url_origin
-from headroom.units import KIB
+from headroom.core.errors import InputError
+from headroom.core.fetch import build_request, post
+from headroom.core.text import url_origin
+from headroom.core.units import KIB
 
 MAX_SECRET_BYTES = 64 * KIB
 _HEADER = re.compile(r"([\w-]+)\s*:\s*([ -~]*)", re.ASCII)

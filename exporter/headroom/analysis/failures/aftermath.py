@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from headroom.analysis.failures.report import Failure, Usage
 from headroom.analysis.failures.trail import least_available, tightest, was_tight
 from headroom.analysis.remedies.kills import after_kill, limit_phrase
-from headroom.logs.evidence import Certainty
-from headroom.model import HOST_MEMORY, OomKills, PoolId, Snapshot
-from headroom.units import format_size
+from headroom.core.evidence import Certainty
+from headroom.core.facts.memory import OomKills
+from headroom.core.pools import HOST_MEMORY, PoolId
+from headroom.core.snapshot import Snapshot
+from headroom.core.units import format_size
 
 
 @dataclass(frozen=True, slots=True)

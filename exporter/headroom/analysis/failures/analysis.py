@@ -3,19 +3,20 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from headroom.alerting.alert import Finding
 from headroom.alerting.catalogue.failures import FIRING_SECONDS, PAYLOAD_ERROR_LOGGED, RAN_OUT
 from headroom.analysis.failures.aftermath import LastMinute, PreviousRun, explain_end
 from headroom.analysis.failures.kills import KillWatch
-from headroom.analysis.failures.ledger import Ledger
+from headroom.analysis.failures.ledger import FailureLog
 from headroom.analysis.failures.lines import LineWatch
 from headroom.analysis.failures.readiness import ReadinessWatch, Verdict
 from headroom.analysis.failures.report import Failure
-from headroom.analysis.failures.trail import Trail
+from headroom.analysis.failures.trail import RecentSamples
 from headroom.analysis.failures.volumes import VolumeWatch
 from headroom.config.failures import Readiness
-from headroom.model import Cause, PoolId, Snapshot
-from headroom.units import HOUR, MINUTE
+from headroom.core.findings import Finding
+from headroom.core.pools import Cause, PoolId
+from headroom.core.snapshot import Snapshot
+from headroom.core.units import HOUR, MINUTE
 
 STALE_SECONDS = HOUR  # A previous run's failure older than this is shown, and pages nobody.
 
@@ -23,7 +24,7 @@ STALE_SECONDS = HOUR  # A previous run's failure older than this is shown, and p
 @dataclass(frozen=True, slots=True)
 class FailureView:
     reports: tuple[Failure, ...] = ()  # Newest first.
-    totals: Mapping[Cause, int] = field(default_factory=lambda: Ledger().totals)
+    totals: Mapping[Cause, int] = field(default_factory=lambda: FailureLog().totals)
     last_times: Mapping[tuple[Cause, PoolId | None], float] = field(default_factory=dict)
     readiness: Verdict = field(default_factory=Verdict)
     news: tuple[Failure, ...] = ()  # The reports that this snapshot began or improved.
@@ -31,11 +32,11 @@ class FailureView:
 
 class FailureAnalysis:
     def __init__(self, readiness: Readiness, previous: PreviousRun | None = None) -> None:
-        self._trail = Trail()
+        self._trail = RecentSamples()
         self._kills = KillWatch(self._trail)
         self._volumes = VolumeWatch(self._trail)
         self._lines = LineWatch(self._trail)
-        self._ledger = Ledger()
+        self._ledger = FailureLog()
         self._readiness = ReadinessWatch(readiness)
         self._previous = previous
 

@@ -4,13 +4,16 @@ import signal
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from headroom.analysis.failures.facts import Command
 from headroom.analysis.failures.report import Failure, Usage
-from headroom.analysis.failures.trail import Trail, last_moments, least_available, tightest, was_tight
+from headroom.analysis.failures.trail import RecentSamples, last_moments, least_available, tightest, was_tight
 from headroom.analysis.remedies.kills import after_kill, limit_phrase
-from headroom.logs.evidence import Certainty
-from headroom.model import HOST_MEMORY, OomKills, PoolId, Snapshot, Worker
-from headroom.units import MIB, format_size
+from headroom.core.evidence import Certainty
+from headroom.core.facts.command import WrappedCommand
+from headroom.core.facts.memory import OomKills
+from headroom.core.pools import HOST_MEMORY, PoolId
+from headroom.core.snapshot import Snapshot
+from headroom.core.units import MIB, format_size
+from headroom.core.workers import Worker
 
 SETTLE_SECONDS = 2.0  # A counter rises before its victim has finished dying.
 SLOW_DEATH_SECONDS = 6.0  # How long a kill waits for a victim, if none has shown.
@@ -33,7 +36,7 @@ class _Departure:
 class KillWatch:
     """Matches rises in the kernel's OOM-kill counters with the workers that vanished at the time."""
 
-    def __init__(self, trail: Trail) -> None:
+    def __init__(self, trail: RecentSamples) -> None:
         self.explained: dict[PoolId, int] = {}  # Each counter, less the kills that await a verdict.
         self._trail = trail
         self._counts: dict[PoolId, int] = {}
@@ -43,10 +46,10 @@ class KillWatch:
         self._workers: tuple[Worker, ...] = ()  # As last seen.
         self._is_first = True
         self._was_blind = False  # To the host's counter, at the last sample.
-        self._command: Command | None = None
+        self._command: WrappedCommand | None = None
 
     def update(self, snapshot: Snapshot, needs: Mapping[PoolId, int], final: bool) -> list[Failure]:
-        self._command = next(iter(snapshot.facts_of(Command)), self._command)
+        self._command = next(iter(snapshot.facts_of(WrappedCommand)), self._command)
         self._read_counters(snapshot)
         self._note_departures(snapshot)
         self._is_first = False

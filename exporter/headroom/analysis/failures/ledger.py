@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import get_args
 
 from headroom.analysis.failures.report import Failure
-from headroom.model import Cause, PoolId
+from headroom.core.pools import Cause, PoolId
 
 MAX_REPORTS = 8
 MAX_EVIDENCE = 6
@@ -13,7 +13,7 @@ SAME_REPORT_SECONDS = 60.0  # Repeats this close together share one report.
 LOG_DELAY_SECONDS = 10.0  # A kill or a full volume also shows in the log, within this time.
 
 
-class Ledger:
+class FailureLog:
     """The latest failure reports, and how often each cause has occurred."""
 
     def __init__(self) -> None:

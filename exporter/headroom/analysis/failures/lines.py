@@ -2,22 +2,23 @@
 
 from collections.abc import Iterator
 
-from headroom.analysis.failures.facts import LoggedErrors
 from headroom.analysis.failures.report import CAUSE_NAMES, Failure, Usage, logged_evidence
-from headroom.analysis.failures.trail import Trail, least_available, tightest, was_tight
+from headroom.analysis.failures.trail import RecentSamples, least_available, tightest, was_tight
 from headroom.analysis.failures.volumes import SHARED_MEMORY
+from headroom.analysis.remedies.logged_errors import remedies
+from headroom.core.evidence import Evidence
+from headroom.core.facts.logs import LoggedErrors
+from headroom.core.pools import Cause
+from headroom.core.snapshot import Snapshot
+from headroom.core.text import printable
+from headroom.core.units import format_amount, format_size
 from headroom.logs.diagnosis import root_cause
-from headroom.logs.evidence import Evidence
-from headroom.logs.remedies import remedies
-from headroom.model import Cause, Snapshot
-from headroom.text import printable
-from headroom.units import format_amount, format_size
 
 
 class LineWatch:
     """Reports a failure for each log and cause that has new error lines."""
 
-    def __init__(self, trail: Trail) -> None:
+    def __init__(self, trail: RecentSamples) -> None:
         self._trail = trail
         self._seen: dict[tuple[str, str], int] = {}
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from headroom.logs.evidence import Certainty
-from headroom.model import Cause, Kind, PoolId, Unit
+from headroom.core.evidence import Certainty
+from headroom.core.pools import Cause, Kind, PoolId, Unit
 
 Basis = Literal["kernel", "volume", "log"]
 

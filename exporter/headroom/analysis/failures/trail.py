@@ -5,15 +5,16 @@ from collections.abc import Iterable, Mapping
 from itertools import pairwise
 
 from headroom.analysis.failures.report import Sample, Usage
-from headroom.model import Pool, PoolId, Snapshot
-from headroom.units import MINUTE
+from headroom.core.pools import Pool, PoolId
+from headroom.core.snapshot import Snapshot
+from headroom.core.units import MINUTE
 
 RECENT_SECONDS = 10.0  # What counts as just before a failure.
 MAX_WORKERS_SHOWN = 8
 TIGHT_RATIO = 0.1
 
 
-class Trail:
+class RecentSamples:
     """Keeps each pool's recent samples and its workers' shares, as evidence for a failure's report."""
 
     def __init__(self) -> None:

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 
 from headroom.analysis.failures.report import Failure, Usage
-from headroom.analysis.failures.trail import Trail
+from headroom.analysis.failures.trail import RecentSamples
 from headroom.analysis.remedies.pools import after_full_volume
-from headroom.analysis.writes import DirectoryWrites
-from headroom.model import Pool, PoolId, Snapshot
-from headroom.text import printable
-from headroom.units import KIB, format_amount
+from headroom.core.facts.volumes import DirectoryWrites
+from headroom.core.pools import Pool, PoolId
+from headroom.core.snapshot import Snapshot
+from headroom.core.text import printable
+from headroom.core.units import KIB, format_amount
 
 FULL_BYTES = 128 * KIB  # ext4 and XFS refuse writes with a few blocks left.
 ROOM_RATIO = 0.01  # Only a volume that has had this much room can fail, so hovering at zero counts once.
@@ -18,7 +19,7 @@ SHARED_MEMORY = "/dev/shm"
 class VolumeWatch:
     """Reports a failure each time a volume that had room runs out."""
 
-    def __init__(self, trail: Trail) -> None:
+    def __init__(self, trail: RecentSamples) -> None:
         self._trail = trail
         self._had_room: set[PoolId] = set()
 

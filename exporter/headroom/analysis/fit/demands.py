@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from headroom.analysis.fit import sizes
-from headroom.analysis.fit.plan import Demand, Machine, Room, Span, Write, judge, total
+from headroom.analysis.fit.plan import Demand, Machine, Span, judge, total
+from headroom.core.facts.models import Room, Write
 from headroom.core.launch import Plan
-from headroom.model import HOST_MEMORY, PoolId
-from headroom.units import GIB, MIB, format_size
-from headroom.weights.summary import Model
+from headroom.core.pools import HOST_MEMORY, PoolId
+from headroom.core.units import GIB, MIB, format_size
+from headroom.core.weights import Model
 
 # A process before it holds any weights. The first is measured by benchmarks/fit_real_models.py.
 _PYTHON_RUNTIME = Span(225 * MIB, 690 * MIB)

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 from headroom.analysis.fit import sizes
 from headroom.analysis.fit.demands import disk_demands, memory_demands, uses_device
-from headroom.analysis.fit.plan import Demand, Machine, Verdict, Write, worst
+from headroom.analysis.fit.plan import Demand, Machine, Verdict, worst
 from headroom.analysis.remedies.fit import disk_remedies, memory_remedies
+from headroom.core.facts.models import Write
 from headroom.core.launch import Plan
-from headroom.weights.summary import Model
+from headroom.core.weights import Model
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,11 +1,9 @@
 """On a GPU that its server fills on purpose, what runs out is the KV cache inside."""
 
-from headroom.alerting.alert import Finding
 from headroom.alerting.catalogue.fit import KV_CACHE_FULL, KV_CACHE_PREEMPTING, PREEMPTION_WINDOW_SECONDS
-from headroom.core.server_facts import KvCache
-from headroom.model import Snapshot
-
-SOURCE = "kv_cache"
+from headroom.core.facts.models import KV_CACHE_SOURCE, KvCache
+from headroom.core.findings import Finding
+from headroom.core.snapshot import Snapshot
 
 
 class KvCacheAnalysis:
@@ -26,10 +24,10 @@ class KvCacheAnalysis:
         self._preemptions = cache.preemptions
         findings, level = [], f"The KV cache is {cache.used_ratio:.0%} full"
         if cache.used_ratio >= self._full_ratio:
-            findings.append(Finding(KV_CACHE_FULL, f"{level}.", source=SOURCE))
+            findings.append(Finding(KV_CACHE_FULL, f"{level}.", source=KV_CACHE_SOURCE))
         if snapshot.time - self._preempted_at < PREEMPTION_WINDOW_SECONDS:
             description = (
                 f"{level}, and the server has preempted {cache.preemptions} requests since it started."
             )
-            findings.append(Finding(KV_CACHE_PREEMPTING, description, source=SOURCE))
+            findings.append(Finding(KV_CACHE_PREEMPTING, description, source=KV_CACHE_SOURCE))
         return cache, findings

@@ -2,9 +2,11 @@
 
 from itertools import takewhile
 
-from headroom.analysis.fit.plan import Machine, Room
-from headroom.model import HOST_MEMORY, Pool, PoolId, Snapshot
-from headroom.sources.neuron_usage import NeuronCore
+from headroom.analysis.fit.plan import Machine
+from headroom.core.facts.accelerators import NeuronCore
+from headroom.core.facts.models import Room
+from headroom.core.pools import HOST_MEMORY, Pool, PoolId
+from headroom.core.snapshot import Snapshot
 
 _SYSTEM_MOUNTS = ("/dev/", "/run/", "/boot/", "/etc/", "/sys/", "/proc/")
 

@@ -5,12 +5,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from headroom.analysis.fit.demands import device_need, host_need, placement, usable, uses_device
-from headroom.analysis.fit.load import Load
 from headroom.analysis.fit.machine import machine_of
-from headroom.analysis.fit.plan import Machine, Room, Span
+from headroom.analysis.fit.plan import Machine, Span
+from headroom.core.facts.models import Load, Room
 from headroom.core.launch import Plan
-from headroom.model import PoolId, Snapshot, Worker
-from headroom.units import format_size
+from headroom.core.pools import PoolId
+from headroom.core.snapshot import Snapshot
+from headroom.core.units import format_size
+from headroom.core.workers import Worker
 
 WORKER_SIZE_SPREAD_RATIO = 1.1  # Workers of one model differ by less than this.
 PREALLOCATED_SHARE = 0.8  # A server that holds this much of its budget has made its cache.

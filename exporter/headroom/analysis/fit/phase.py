@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from headroom.analysis.fit import sizes
 from headroom.analysis.fit.demands import host_need, uses_device
 from headroom.analysis.fit.outstanding import WORKER_SIZE_SPREAD_RATIO, LoadProgress, RemainingNeed
-from headroom.model import PoolId, Worker
-from headroom.units import MIB, MINUTE
+from headroom.core.pools import PoolId
+from headroom.core.units import MIB, MINUTE
+from headroom.core.workers import Worker
 
 WORKER_LOADED_AFTER_SECONDS = 0.9  # A worker that has been level for this long has loaded.
 LOADED_AFTER_SECONDS = 30.0  # And a server, if it holds enough to be the model.

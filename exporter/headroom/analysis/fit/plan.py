@@ -4,11 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from headroom.core.launch import Plan
-from headroom.model import Kind, Pool, PoolId
-from headroom.units import format_size
-
-__all__ = ["Demand", "Machine", "Plan", "Room", "Span", "Verdict", "Write", "judge", "total", "worst"]
+from headroom.core.facts.models import Room
+from headroom.core.pools import Kind, PoolId
+from headroom.core.units import format_size
 
 Verdict = Literal["fits", "tight", "unknown", "does_not_fit"]
 _BEST_FIRST: tuple[Verdict, ...] = ("fits", "tight", "unknown", "does_not_fit")
@@ -31,32 +29,6 @@ class Span(NamedTuple):
 
 def total(*spans: Span) -> Span:
     return Span(sum(span.low for span in spans), sum(span.high for span in spans))
-
-
-@dataclass(frozen=True, slots=True)
-class Room:
-    """How much of a pool a model could take."""
-
-    pool: PoolId
-    capacity: int
-    available: int
-
-    @classmethod
-    def of(cls, pool: Pool) -> "Room":
-        return cls(pool.id, pool.capacity, 0 if pool.read_only else pool.available)
-
-
-@dataclass(frozen=True, slots=True)
-class Write:
-    """Bytes still to be written under a directory."""
-
-    verb: Literal["download", "unpack", "copy"]
-    directory: str
-    size: int
-    volume: Room | None  # None if it is on no volume that can be measured.
-
-    def __str__(self) -> str:
-        return f"{format_size(self.size)} to {self.verb} into {self.directory}"
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from headroom.analysis.fit.plan import Span
 from headroom.core.launch import Plan
-from headroom.units import GIB, MIB
-from headroom.weights.summary import FLOAT_BYTES, Group, Model, Shape
+from headroom.core.units import GIB, MIB
+from headroom.core.weights import FLOAT_BYTES, Group, Model, Shape
 
 # Bytes per weight. nf4 adds a scale per 64 weights: of 32 bits, or about 8 if those are quantized too.
 _QUANTIZED_BYTES = {"int8": (1.0, 1.004), "fp8": (1.0, 1.004), "nf4": (0.516, 0.5625)}

@@ -4,22 +4,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from headroom.alerting.alert import Finding
 from headroom.alerting.catalogue.fit import WILL_NOT_FIT
 from headroom.analysis.fit import sizes
 from headroom.analysis.fit.kv_cache import KvCacheAnalysis
-from headroom.analysis.fit.load import Load
 from headroom.analysis.fit.outstanding import LoadProgress, RemainingNeed
 from headroom.analysis.fit.phase import ExpectedGrowth, LoadPhase
 from headroom.analysis.fit.plan import Demand, Span, judge
 from headroom.analysis.remedies.loads import load_remedies
 from headroom.config.model import ModelConfig
-from headroom.core.server_facts import KvCache
-from headroom.model import PoolId, Snapshot
-from headroom.text import printable
-from headroom.units import format_size
+from headroom.core.facts.models import MODELS_SOURCE, KvCache, Load
+from headroom.core.findings import Finding
+from headroom.core.pools import PoolId
+from headroom.core.snapshot import Snapshot
+from headroom.core.text import printable
+from headroom.core.units import format_size
 
-SOURCE = "models"
 FIRST_LOOK_SECONDS = 5.0  # What turns up within this may have been there all along.
 
 
@@ -99,7 +98,7 @@ def _finding(progress: LoadProgress, claim: RemainingNeed) -> Finding:
         free = format_size(sum(room.available for room in banks))
         description += f" This is host memory, not Neuron memory, of which {free} is free."
     advice = tuple(map(printable, load_remedies(progress, claim)))
-    return Finding(WILL_NOT_FIT, printable(description), advice, pool, SOURCE)
+    return Finding(WILL_NOT_FIT, printable(description), advice, pool, MODELS_SOURCE)
 
 
 def _remaining_needs(progress: LoadProgress, phase: LoadPhase) -> list[RemainingNeed]:
@@ -147,10 +146,10 @@ class FitAnalysis:
     def update(self, snapshot: Snapshot) -> tuple[FitView, list[Finding], frozenset[PoolId]]:
         """The view, the findings, and the pools whose growth is a load that will fit."""
         loads = snapshot.facts_of(Load)
-        if SOURCE in snapshot.sources and not snapshot.is_down(SOURCE):
+        if MODELS_SOURCE in snapshot.sources and not snapshot.is_down(MODELS_SOURCE):
             self._watching_since = min(self._watching_since, snapshot.time)
         new = snapshot.time - self._watching_since > FIRST_LOOK_SECONDS
-        if not snapshot.is_down(SOURCE):
+        if not snapshot.is_down(MODELS_SOURCE):
             self._states = {
                 load.name: self._states.get(load.name) or _LoadState(LoadPhase(new)) for load in loads
             }

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from headroom.units import DAY, HOUR, MINUTE
+from headroom.core.units import DAY, HOUR, MINUTE
 
 # A burst is a movement of this share of capacity or, near the limit, one larger than what is left.
 SIZE_RATIO = 0.05

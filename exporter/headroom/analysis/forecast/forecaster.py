@@ -10,8 +10,8 @@ from headroom.analysis.forecast.history import History
 from headroom.analysis.forecast.outlook import Outlook
 from headroom.analysis.forecast.trend import Trend, find_trend
 from headroom.config.thresholds import Thresholds
-from headroom.model import Pool
-from headroom.units import MINUTE
+from headroom.core.pools import Pool
+from headroom.core.units import MINUTE
 
 VISIBLE = MINUTE  # A peak or a page stays in the figures for this long, so that a scrape sees it.
 HYSTERESIS = 2  # An alert ends only once the pool is this many times further from its threshold.

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import msgspec
 
 from headroom.analysis.forecast.forecaster import Forecaster
-from headroom.model import PoolId
+from headroom.core.pools import PoolId
 
 _FORMAT = b"\x01"  # Changes with the meaning of any stored field.
 _CHECKSUM_BYTES = 4

@@ -7,7 +7,7 @@ from typing import Annotated
 import msgspec
 
 from headroom.analysis.forecast.history import KEPT, History, Tier
-from headroom.units import DAY, MINUTE
+from headroom.core.units import DAY, MINUTE
 
 THIRDS = (5, 4, 3)  # Buckets in a third of a window. With tiers doubling, windows grow by about a quarter.
 FEWEST_SAMPLES = 9

@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 
 from headroom.analysis.fit import sizes
 from headroom.analysis.fit.demands import memory_demands, uses_device
-from headroom.analysis.fit.plan import Demand, Machine, Room, Verdict, Write, worst
+from headroom.analysis.fit.plan import Demand, Machine, Verdict, worst
+from headroom.core.facts.models import Room, Write
 from headroom.core.launch import Dtype, Plan
-from headroom.model import PoolId
-from headroom.units import format_size
-from headroom.weights.summary import Model
+from headroom.core.pools import PoolId
+from headroom.core.units import format_size
+from headroom.core.weights import Model
 
 MAX_DEVICES = 16
 CONTEXT_STEP = 256

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from headroom.analysis.failures.report import Usage
 from headroom.analysis.failures.trail import last_moments
-from headroom.units import GIB, MIB, format_size
+from headroom.core.units import GIB, MIB, format_size
 
 MARGIN = 1.1  # Over the top of an estimate.
 LOADING_GROWTH_RATIO = 0.1  # Of the limit, within the last minute.

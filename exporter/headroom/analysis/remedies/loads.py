@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from headroom.analysis.fit.demands import disk_demands
 from headroom.analysis.fit.outstanding import LoadProgress, RemainingNeed
-from headroom.analysis.fit.plan import Room
 from headroom.analysis.remedies.fit import disk_remedies, fewer_workers, memory_remedies, more_memory
+from headroom.core.facts.models import Room
 
 
 def _measured_remedies(progress: LoadProgress, claim: RemainingNeed) -> list[str]:

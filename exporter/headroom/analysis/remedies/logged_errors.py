@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from headroom.logs.evidence import Evidence
-from headroom.model import Cause
+from headroom.core.evidence import Evidence
+from headroom.core.pools import Cause
+from headroom.core.units import format_size
 from headroom.servers.registry import DECLARED
-from headroom.units import format_size
 
 # A CUDA context and its libraries take up to about this share of a small card, outside PyTorch's count.
 MAX_CONTEXT_SHARE = 0.25

@@ -4,9 +4,10 @@ import shlex
 from collections.abc import Iterator
 
 from headroom.analysis.consumers import Consumer
-from headroom.model import Pool, Snapshot
-from headroom.text import printable
-from headroom.units import format_amount, format_size
+from headroom.core.pools import Pool
+from headroom.core.snapshot import Snapshot
+from headroom.core.text import printable
+from headroom.core.units import format_amount, format_size
 
 _MEMORY_REMEDIES = {
     "gpu": (

@@ -1,7 +1,7 @@
 """What to change when requests are too large, or the limit in force is not the one that was set."""
 
-from headroom.core.server_facts import ConfiguredLimit
-from headroom.units import MIB, format_size
+from headroom.core.facts.requests import ConfiguredLimit
+from headroom.core.units import MIB, format_size
 
 _CHECK_PROXY = (
     "If a proxy is in front, set its limit to {size} bytes too: client_max_body_size in nginx, the "

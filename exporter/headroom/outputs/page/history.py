@@ -7,7 +7,7 @@ from http import HTTPStatus
 
 import msgspec
 
-from headroom.model import PoolId
+from headroom.core.pools import PoolId
 from headroom.outputs.http import Response
 from headroom.report import Report
 
@@ -17,7 +17,7 @@ MIN_PERIOD_SECONDS = 0.9
 CPU_SHARE = 0.01
 
 
-class HistoryFeed:
+class ChartFeed:
     """Keeps the charts' JSON up to date while a page is open.
 
     The loop calls `update` and the server `respond`. Each only rebinds what the other reads.

@@ -2,7 +2,6 @@
 
 import yaml
 
-from headroom.alerting.alert import Alert
 from headroom.alerting.catalogue import (
     DAEMON_ALERTS,
     POOL_ALERTS,
@@ -15,6 +14,7 @@ from headroom.alerting.catalogue import (
 )
 from headroom.alerting.runbooks import runbook_annotations
 from headroom.config.schema import Config
+from headroom.core.findings import Alert
 
 # What an expression's value means, where it has one meaning. VALUE stands for it.
 _FIGURES = {

@@ -4,9 +4,9 @@ import math
 import re
 from collections.abc import Mapping
 
-from headroom.alerting.alert import Alert
 from headroom.alerting.catalogue import ALERTS, outside
 from headroom.config.schema import Config
+from headroom.core.findings import Alert
 from headroom.outputs.rules import common, promql
 
 DEFAULT_DATASOURCE = "prometheus"

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from headroom.alerting.alert import Alert
 from headroom.alerting.catalogue import DAEMON_ALERTS, POOL_ALERTS, outside
 from headroom.config.schema import Config
+from headroom.core.findings import Alert
 from headroom.outputs.rules import common, promql
 
 # A pool that cannot be read has no series, which must not pass for recovery.

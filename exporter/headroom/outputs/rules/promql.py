@@ -6,8 +6,8 @@ import warnings
 
 from headroom.config.identity import LABEL_NAME
 from headroom.config.schema import Config
-from headroom.errors import InputError
-from headroom.units import DAY, HOUR, MINUTE
+from headroom.core.errors import InputError
+from headroom.core.units import DAY, HOUR, MINUTE
 
 WIDTH = 100
 MAX_SELECTOR_LENGTH = 4096

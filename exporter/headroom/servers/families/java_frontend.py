@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from headroom.core.facts.requests import ConfiguredLimit, LimitPitfall
 from headroom.core.launch import Launch, Plan
-from headroom.core.server_facts import ConfiguredLimit, LimitPitfall
 from headroom.servers.command_line import CommandLine
 from headroom.servers.declaration import Role
 from headroom.servers.settings import Environment, ReadFile, Settings, parse_byte_count, parse_count

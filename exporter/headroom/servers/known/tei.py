@@ -1,11 +1,11 @@
 """Hugging Face's Text Embeddings Inference."""
 
+from headroom.core.facts.requests import LimitPitfall
 from headroom.core.launch import Launch, Loader, Plan
-from headroom.core.server_facts import LimitPitfall
+from headroom.core.units import MIB
 from headroom.servers.declaration import ModelServer, Role
 from headroom.servers.limits import AXUM_DEFAULT, FlagLimit
 from headroom.servers.settings import DTYPES, Settings
-from headroom.units import MIB
 
 NAME = "tei"
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
+from headroom.core.facts.models import KvCache
+from headroom.core.facts.requests import LimitPitfall
 from headroom.core.launch import Launch, Loader, Plan
-from headroom.core.server_facts import KvCache, LimitPitfall
 from headroom.servers.command_line import parse_command
 from headroom.servers.declaration import KvCacheMetrics, ModelServer
 from headroom.servers.families.sharded_launcher import PROGRAMS, QUANTIZERS, role_of

@@ -4,12 +4,12 @@ import re
 from dataclasses import replace
 
 from headroom.core.launch import Launch, Plan
+from headroom.core.units import MIB
 from headroom.servers.command_line import CommandLine
 from headroom.servers.declaration import ModelServer, Role
 from headroom.servers.families.handlers import HANDLER_LOADER
 from headroom.servers.limits import FlagLimit
 from headroom.servers.settings import Settings
-from headroom.units import MIB
 
 NAME = "triton"
 _INSTANCE = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,47}")

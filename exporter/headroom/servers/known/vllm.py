@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import yaml
 
+from headroom.core.facts.models import KvCache
 from headroom.core.launch import Launch, Loader, Plan, Quantization
-from headroom.core.server_facts import KvCache
+from headroom.core.units import GIB
 from headroom.servers.command_line import SPAWNED, CommandLine, parse_command
 from headroom.servers.declaration import KvCacheMetrics, ModelServer, Role
 from headroom.servers.settings import DTYPES, Settings, cache_item_bytes, parse_tokens
-from headroom.units import GIB
 
 NAME = "vllm"
 

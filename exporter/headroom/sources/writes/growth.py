@@ -7,7 +7,7 @@ from collections import Counter, OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from headroom.model import Unit
+from headroom.core.pools import Unit
 from headroom.sources.writes.open_files import OpenFile
 from headroom.sources.writes.tree import BLOCK_BYTES, MAX_STATS, Listing, Tree
 

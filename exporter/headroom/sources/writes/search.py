@@ -6,8 +6,9 @@ import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from headroom.analysis.writes import DirectoryWrites
-from headroom.model import PoolId, Snapshot
+from headroom.core.facts.volumes import DirectoryWrites
+from headroom.core.pools import PoolId
+from headroom.core.snapshot import Snapshot
 from headroom.sources.base import Reading, Source
 from headroom.sources.mounts import BUDGET_PREFIX
 from headroom.sources.writes.blame import Blame

@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
-from headroom.model import Pool, PoolId, Snapshot
+from headroom.core.pools import Pool, PoolId
+from headroom.core.snapshot import Snapshot
+from headroom.core.units import DAY, HOUR
 from headroom.sources.base import Reading, Source
 from headroom.sources.writes.search import VolumeSearch
-from headroom.units import DAY, HOUR
 
 STEP_SHARE = 0.01  # A volume is judged each time that it loses this share of what it had left.
 HORIZON_SECONDS = 7 * DAY

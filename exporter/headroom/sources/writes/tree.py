@@ -10,8 +10,10 @@ from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
-from headroom.model import PoolId, Snapshot
-from headroom.sources.mounts import BUDGET_PREFIX, MountTable, ancestors
+from headroom.core.facts.volumes import MountTable
+from headroom.core.pools import PoolId
+from headroom.core.snapshot import Snapshot
+from headroom.sources.mounts import BUDGET_PREFIX, ancestors
 
 MAX_STATS = 5_000  # In one directory. The rest of its entries are only counted.
 MAX_ENTRIES = 500_000

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from headroom.model import PoolId
-from headroom.pods import pod_labels
+from headroom.core.pods import pod_labels
+from headroom.core.pools import PoolId
 
 Severity = Literal["critical", "warning"]
 Labels = tuple[tuple[str, str], ...]

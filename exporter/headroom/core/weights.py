@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 # What decides whether a tensor is loaded, quantized and split over devices.
-Role = Literal[
+TensorRole = Literal[
     "embedding",
     "head",
     "shared",  # The one embedding of an encoder-decoder,
@@ -25,7 +25,7 @@ FLOAT_BYTES: Mapping[str, int] = {"float32": 4, "float16": 2, "bfloat16": 2}
 class Group(NamedTuple):
     """Tensors that are treated alike, so that only the sum of their sizes is kept."""
 
-    role: Role
+    role: TensorRole
     storage: Storage
     layer: int | None = None
 
@@ -78,12 +78,3 @@ class Model:
     @property
     def stored_bytes(self) -> int:
         return sum(self.groups.values())
-
-
-class MalformedError(Exception):
-    """A file is not what its name says. The message gives the cause; the caller adds the name."""
-
-
-class TruncatedError(MalformedError):
-    def __init__(self, detail: str = "it ends inside its header") -> None:
-        super().__init__(f"truncated or still downloading: {detail}")

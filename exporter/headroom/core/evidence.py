@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from headroom.model import Cause
+from headroom.core.pools import Cause
 
 # certain: the program names what ran out. likely: the message has other, rarer causes.
 # possible: no proof, only a sign that something died, such as a SIGKILL.

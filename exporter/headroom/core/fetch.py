@@ -13,9 +13,9 @@ from email.message import Message
 from urllib.parse import unquote, urljoin, urlsplit
 
 from headroom import __version__
-from headroom.errors import InputError
-from headroom.text import url_origin
-from headroom.units import MIB, format_size
+from headroom.core.errors import InputError
+from headroom.core.text import url_origin
+from headroom.core.units import MIB, format_size
 
 TIMEOUT_SECONDS = 10.0
 MAX_RESPONSE_BYTES = 16 * MIB

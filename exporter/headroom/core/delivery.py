@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True, slots=True)
-class Tally:
+class DeliveryCounts:
     receiver: str
     sent: int
     failures: int  # Attempts, not notifications.

@@ -1,0 +1,29 @@
+"""Facts: what a source reports besides pools and workers. Analysis picks them out by type."""
+
+from headroom.core.facts.accelerators import NeuronCore, NeuronHostMemory
+from headroom.core.facts.command import WrappedCommand
+from headroom.core.facts.logs import LoggedErrors, SkippedLog
+from headroom.core.facts.memory import ContainerMemory, Membership, OomKills, Pressure
+from headroom.core.facts.models import KvCache, Load
+from headroom.core.facts.requests import ConfiguredLimit, EndpointTraffic, IntakeCounts, ProbedLimit
+from headroom.core.facts.volumes import DirectoryWrites, MountTable
+
+Fact = (
+    ConfiguredLimit
+    | ContainerMemory
+    | DirectoryWrites
+    | EndpointTraffic
+    | IntakeCounts
+    | KvCache
+    | Load
+    | LoggedErrors
+    | Membership
+    | MountTable
+    | NeuronCore
+    | NeuronHostMemory
+    | OomKills
+    | Pressure
+    | ProbedLimit
+    | SkippedLog
+    | WrappedCommand
+)

@@ -1,0 +1,37 @@
+"""Facts about memory limits: who is under each, and how they fare there."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from headroom.core.pools import PoolId
+
+
+@dataclass(frozen=True, slots=True)
+class Membership:
+    """A fact: the cgroup pool of each worker's PID. The sampler copies it to `Worker.cgroup`."""
+
+    pools: Mapping[int, PoolId]
+
+
+@dataclass(frozen=True, slots=True)
+class OomKills:
+    """A fact: how many processes the kernel has killed for memory under one pool, in that pool's life."""
+
+    pool: PoolId
+    count: int
+
+
+@dataclass(frozen=True, slots=True)
+class Pressure:
+    """A fact: total seconds for which some, or all, tasks under one pool have waited for memory."""
+
+    pool: PoolId
+    some_seconds: float
+    full_seconds: float
+
+
+@dataclass(frozen=True, slots=True)
+class ContainerMemory:
+    """A fact: what each container holds that cannot be reclaimed, whether or not it has a limit."""
+
+    used: Mapping[str, int]

@@ -1,0 +1,69 @@
+"""Facts about the models that servers load, and about their KV caches."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from headroom.core.launch import Launch
+from headroom.core.pools import Pool, PoolId
+from headroom.core.units import format_size
+from headroom.core.weights import Model
+
+# The `source` label of the sources that report these.
+MODELS_SOURCE = "models"
+KV_CACHE_SOURCE = "kv_cache"
+
+
+@dataclass(frozen=True, slots=True)
+class LoadProcess:
+    """What a fit estimate needs to know of a process, beyond its `Worker`."""
+
+    mapped: int  # The part of its RSS that is files or shared memory, which a second worker gets for free.
+    young: bool  # Started so lately that it may not have begun to load.
+
+
+@dataclass(frozen=True, slots=True)
+class Room:
+    """How much of a pool a model could take."""
+
+    pool: PoolId
+    capacity: int
+    available: int
+
+    @classmethod
+    def of(cls, pool: Pool) -> "Room":
+        return cls(pool.id, pool.capacity, 0 if pool.read_only else pool.available)
+
+
+@dataclass(frozen=True, slots=True)
+class Write:
+    """Bytes still to be written under a directory."""
+
+    verb: Literal["download", "unpack", "copy"]
+    directory: str
+    size: int
+    volume: Room | None  # None if it is on no volume that can be measured.
+
+    def __str__(self) -> str:
+        return f"{format_size(self.size)} to {self.verb} into {self.directory}"
+
+
+@dataclass(frozen=True, slots=True)
+class KvCache:
+    """A fact: how full the KV cache is, from the server's own metrics."""
+
+    used_ratio: float  # Of its fullest engine.
+    preemptions: int | None  # Since the server started. None if it never preempts.
+
+
+@dataclass(frozen=True, slots=True)
+class Load:
+    """A fact: one server, its settings, and the model that it is loading or has loaded."""
+
+    name: str  # Of the server's first process, or `model` while there is none.
+    launch: Launch
+    processes: dict[int, LoadProcess]  # By PID.
+    path: str | None = None
+    model: Model | None = None
+    problem: str | None = None  # Why the model cannot be read, or not all of it.
+    visible_gpus: str | None = None
+    writes: tuple[Write, ...] = ()  # Finished ones too. Each volume was read before its files were.
