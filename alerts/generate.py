@@ -4,10 +4,10 @@ import re
 import sys
 from pathlib import Path
 
-from headroom.alerting.catalogue import ALERTS, DAEMON_ALERTS
+from headroom.alerts.catalogue import ALERTS, DAEMON_ALERTS
+from headroom.alerts.rules import grafana, prometheus
+from headroom.alerts.rules.promql import duration
 from headroom.config.schema import Config
-from headroom.outputs.rules import grafana, prometheus
-from headroom.outputs.rules.promql import duration
 
 ROOT = Path(__file__).resolve().parents[1]
 TABLE = re.compile(r"^\| Alert \| Severity \|.*\n(?:\|.*\n)+", re.MULTILINE)

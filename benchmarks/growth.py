@@ -14,7 +14,7 @@ from pathlib import Path
 
 from side_by_side import MIB, WORKER, Machine, cpu_per_second
 
-from headroom.alerting.state import AlertState
+from headroom.alerts.state import AlertState
 from headroom.analysis.assessment import Analysis
 from headroom.analysis.failures.analysis import FailureAnalysis
 from headroom.config.schema import Config

@@ -4,7 +4,7 @@ import argparse
 import random
 import string
 
-from headroom.intake.endpoints import endpoint_of
+from headroom.traffic.endpoints import endpoint_of
 
 ALPHABETS = {
     "base64url": string.ascii_letters + string.digits + "-_",

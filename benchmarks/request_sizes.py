@@ -23,10 +23,10 @@ from prometheus_client import CollectorRegistry, Histogram
 
 from headroom.core.facts.requests import BUCKETS
 from headroom.core.units import MIB
-from headroom.intake.funnel import IntakeInput, RequestIntake
-from headroom.intake.tally import TrafficTotals
 from headroom.middleware import ASGIMiddleware, WSGIMiddleware
 from headroom.sources import procfs
+from headroom.traffic.intake import IntakeInput, RequestIntake
+from headroom.traffic.totals import TrafficTotals
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from rigs import nginx

@@ -14,8 +14,8 @@ from pathlib import Path
 from headroom.config.volumes import Volumes
 from headroom.core.clock import Clock
 from headroom.core.facts.volumes import DirectoryWrites
-from headroom.sampler import Sampler
-from headroom.sources.volumes import VolumesSource
+from headroom.sources.sampler import Sampler
+from headroom.sources.volumes.source import VolumesSource
 from headroom.sources.writes import WritesSource
 
 WRITER = """

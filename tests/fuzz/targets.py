@@ -17,6 +17,7 @@ from pathlib import Path
 from fuzz.seeds import PART
 from fuzz.seeds import safetensors as safetensors_seeds
 from headroom.analysis.failures.aftermath import explain_end
+from headroom.analysis.failures.text import termination_message
 from headroom.analysis.pools import PoolAnalysis
 from headroom.analysis.remedies.logged_errors import remedies
 from headroom.config.load import load_config
@@ -26,27 +27,26 @@ from headroom.core.errors import InputError
 from headroom.core.pools import HOST_MEMORY, Pool
 from headroom.core.snapshot import Snapshot
 from headroom.core.units import GIB, parse_duration, parse_size
-from headroom.history.files import FileInput
-from headroom.history.options import ReadOptions
-from headroom.history.outcome import replay_series
-from headroom.history.recording import Recording
-from headroom.history.series import join_series
-from headroom.intake.funnel import IntakeInput, RequestIntake
-from headroom.intake.tally import TrafficTotals
-from headroom.intake.template import compile_format
-from headroom.logs.scan import Scanner
-from headroom.outputs.failure_text import termination_message
-from headroom.outputs.http import Response, WebServer
+from headroom.errorlogs.scan import Scanner
 from headroom.servers.registry import SERVERS, read_launch, recognise
 from headroom.servers.settings import Settings
 from headroom.sources.base import SourceError
-from headroom.sources.cgroup_files import Cgroup, parse_membership
-from headroom.sources.mounts import parse_mountinfo
-from headroom.sources.neuron_report import parse_report
+from headroom.sources.memory.cgroup_files import Cgroup, parse_membership
+from headroom.sources.neuron.report import parse_report
 from headroom.sources.procfs import parse_stat
-from headroom.sources.request_inputs import _lines
-from headroom.state import failures
-from headroom.state.slots import SlotFile
+from headroom.sources.requests.inputs import _lines
+from headroom.sources.volumes.mounts import parse_mountinfo
+from headroom.storage import failures
+from headroom.storage.slots import SlotFile
+from headroom.tools.replay.files import FileInput
+from headroom.tools.replay.options import ReadOptions
+from headroom.tools.replay.outcome import replay_series
+from headroom.tools.replay.recording import Recording
+from headroom.tools.replay.series import join_series
+from headroom.traffic.intake import IntakeInput, RequestIntake
+from headroom.traffic.template import compile_format
+from headroom.traffic.totals import TrafficTotals
+from headroom.web.server import Response, WebServer
 from headroom.weights.archives import list_archive
 from headroom.weights.assembly import assemble
 from headroom.weights.errors import MalformedError

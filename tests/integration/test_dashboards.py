@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from headroom.outputs.dashboards import render
+from headroom.tools.dashboards import render
 from rigs.grafana_queries import Viewer, panels_of
 from rigs.trouble import trouble_in
 from rigs.waiting import free_port, wait_for

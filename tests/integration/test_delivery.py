@@ -10,10 +10,8 @@ import time
 
 import pytest
 
-from headroom.alerting.catalogue.pools import PEAKS_NEAR_LIMIT, RUNNING_OUT
-from headroom.alerting.receivers.courier import AlertDispatcher
-from headroom.alerting.receivers.identity import identity_labels
-from headroom.alerting.state import Episode
+from headroom.alerts.catalogue.pools import PEAKS_NEAR_LIMIT, RUNNING_OUT
+from headroom.alerts.state import Episode
 from headroom.cli import main
 from headroom.config.delivery import Delivery, Receiver
 from headroom.config.identity import Identity
@@ -21,6 +19,8 @@ from headroom.core.fetch import retry_after_seconds
 from headroom.core.findings import Finding
 from headroom.core.pools import PoolId
 from headroom.core.units import MIB
+from headroom.notify.dispatcher import AlertDispatcher
+from headroom.notify.identity import identity_labels
 from rigs.daemon import headroom
 from rigs.waiting import free_port, wait_for
 

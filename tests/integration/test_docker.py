@@ -32,7 +32,7 @@ def test_the_wheel_builds_from_what_the_image_copies(tmp_path):
     subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel"], cwd=tmp_path, check=True)
 
     with zipfile.ZipFile(*tmp_path.glob("dist/*.whl")) as wheel:
-        assert {"headroom/cli.py", "headroom/runbooks/HeadroomRanOut.md"} <= set(wheel.namelist())
+        assert {"headroom/cli/__init__.py", "headroom/runbooks/HeadroomRanOut.md"} <= set(wheel.namelist())
 
 
 def test_the_compose_services_agree_with_each_other(tmp_path):

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from headroom.core.errors import InputError
-from headroom.doctor.fixes import fix_for
-from headroom.doctor.unit import service_settings, twin_of
+from headroom.tools.doctor.fixes import fix_for
+from headroom.tools.doctor.unit import service_settings, twin_of
 from rigs.daemon import ISOLATED, headroom
 from rigs.neuron import NeuronSysfs
 from rigs.nvml import DRIVER_NOT_LOADED, VERSION_MISMATCH, Gpu, Nvml

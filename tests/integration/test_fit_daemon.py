@@ -3,7 +3,7 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from headroom.alerting.catalogue.fit import WILL_NOT_FIT
+from headroom.alerts.catalogue.fit import WILL_NOT_FIT
 from headroom.core.units import GIB, MIB
 from rigs import model_files as rig
 from rigs.model_server import StandIn

@@ -14,8 +14,8 @@ from headroom.analysis.pools import PoolAnalysis
 from headroom.config.thresholds import Thresholds
 from headroom.core.pools import PoolId
 from headroom.core.units import MIB
-from headroom.state import background
-from headroom.state.history import HistoryFile
+from headroom.storage import background
+from headroom.storage.forecasts import HistoryFile
 from rigs.waiting import wait_for
 
 DATA = random.Random(1).randbytes(20_000)

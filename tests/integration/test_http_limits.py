@@ -13,8 +13,10 @@ import pytest
 import yaml
 
 from headroom.config.schema import Address
-from headroom.outputs import connections, guard, http
-from headroom.outputs.http import Response, WebServer
+from headroom.web import connections
+from headroom.web import security as guard
+from headroom.web import server as http
+from headroom.web.server import Response, WebServer
 from rigs.waiting import wait_for
 
 LARGE = bytes(16 * 2**20)  # More than a socket's buffers take.

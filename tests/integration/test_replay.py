@@ -10,8 +10,8 @@ from xml.etree import ElementTree
 
 import pytest
 
+from headroom.cli.render import progress
 from headroom.core.units import GIB, MIB
-from headroom.outputs import progress
 from rigs.daemon import headroom, http_get
 from rigs.prometheus import Prometheus
 from rigs.waiting import free_port

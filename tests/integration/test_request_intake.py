@@ -13,11 +13,12 @@ from headroom.core.pools import HOST_MEMORY, Pool
 from headroom.core.snapshot import Snapshot
 from headroom.core.units import MIB
 from headroom.core.workers import Worker
-from headroom.intake.funnel import RequestIntake
-from headroom.intake.tally import TrafficTotals
-from headroom.sources import request_inputs, request_probe
 from headroom.sources.base import SourceError
-from headroom.sources.requests import RequestsSource
+from headroom.sources.requests import inputs as request_inputs
+from headroom.sources.requests import probe as request_probe
+from headroom.sources.requests.source import RequestsSource
+from headroom.traffic.intake import RequestIntake
+from headroom.traffic.totals import TrafficTotals
 from rigs import nginx
 from rigs.servers import Server, aiohttp_server, free_datagram_port
 from rigs.torchserve import torchserve

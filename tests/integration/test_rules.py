@@ -14,10 +14,10 @@ import msgspec
 import pytest
 import yaml
 
-from headroom.alerting import catalogue
+from headroom.alerts import catalogue
+from headroom.alerts.rules.promql import layout, parse_selector
 from headroom.cli import main
 from headroom.core.findings import Alert
-from headroom.outputs.rules.promql import layout, parse_selector
 from rigs.agreement import Recording
 
 ROOT = Path(__file__).parents[2]

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from headroom.supervisor.settings import usable_settings
+from headroom.tools.run.settings import usable_settings
 from rigs.daemon import HEADROOM, ISOLATED
 from rigs.waiting import wait_for
 

@@ -16,7 +16,7 @@ import pytest
 import yaml
 
 from headroom.config.load import load_config
-from headroom.doctor import place
+from headroom.tools.doctor import place
 from rigs import sagemaker_server
 from rigs.daemon import ISOLATED, http_get
 from rigs.waiting import free_port, wait_for

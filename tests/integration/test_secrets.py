@@ -5,7 +5,7 @@ import random
 import sys
 
 from headroom.middleware import WSGIMiddleware
-from headroom.outputs.page.files import page_files
+from headroom.web.page.files import page_files
 from rigs.daemon import headroom
 from rigs.log_lines import FAILURES
 from rigs.planted import new_secret, planted, traces

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from headroom.core.units import GIB, MIB
-from headroom.doctor.fixes import fix_for
+from headroom.tools.doctor.fixes import fix_for
 from rigs.daemon import RunningDaemon
 from rigs.guest import Guest
 from rigs.model_files import write_safetensors

@@ -11,7 +11,7 @@ import msgspec
 
 from headroom.core.snapshot import Snapshot
 from headroom.sources.base import SourceError
-from headroom.sources.nvidia import NvidiaSource
+from headroom.sources.nvidia.source import NvidiaSource
 
 
 def read_all(source, snapshot):

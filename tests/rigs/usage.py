@@ -1,6 +1,6 @@
 """Plays simulated usage through the pool analysis and the alert state, as the daemon would."""
 
-from headroom.alerting.state import AlertState
+from headroom.alerts.state import AlertState
 from headroom.analysis.pools import PoolAnalysis
 from headroom.config.thresholds import Thresholds
 from headroom.core.pools import HOST_MEMORY, Pool

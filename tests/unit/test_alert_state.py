@@ -1,4 +1,4 @@
-from headroom.alerting.state import AlertState
+from headroom.alerts.state import AlertState
 from headroom.core.findings import Alert, Finding
 from headroom.core.pools import HOST_MEMORY
 from headroom.core.snapshot import Snapshot, SourceHealth

@@ -9,10 +9,10 @@ from headroom.config.volumes import Budget
 from headroom.core.pools import PoolId
 from headroom.core.snapshot import Snapshot
 from headroom.core.units import KIB, MIB
-from headroom.sources import budgets, tree_usage
 from headroom.sources.base import SourceError
-from headroom.sources.budgets import BudgetSource, disk_usage
-from headroom.sources.tree_usage import MAX_OPEN_DIRECTORIES, InodeSet, UsageCount
+from headroom.sources.volumes import budgets, tree_usage
+from headroom.sources.volumes.budgets import BudgetSource, disk_usage
+from headroom.sources.volumes.tree_usage import MAX_OPEN_DIRECTORIES, InodeSet, UsageCount
 from rigs.descriptors import open_files
 
 NOW = Snapshot(0)

@@ -4,10 +4,10 @@ from headroom.core.clock import Clock
 from headroom.core.facts.memory import OomKills
 from headroom.core.pools import PoolId
 from headroom.core.workers import Worker
-from headroom.sampler import Sampler
 from headroom.sources.base import Reading, Source
-from headroom.sources.cgroup import CgroupsSource
-from headroom.sources.host import HostSource
+from headroom.sources.memory.cgroups import CgroupsSource
+from headroom.sources.memory.host import HostSource
+from headroom.sources.sampler import Sampler
 
 V2 = "30 1 0:26 {root} {point} rw - cgroup2 cgroup2 rw\n"
 V1 = "31 1 0:27 {root} {point} rw - cgroup cgroup rw,memory\n"

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from jsonschema import Draft7Validator
 
-from headroom.outputs.dashboards import render
+from headroom.tools.dashboards import render
 from rigs.grafana_queries import panels_of
 
 ROOT = Path(__file__).parents[2]

@@ -8,10 +8,10 @@ from headroom.config.schema import Config
 from headroom.core.facts.logs import LoggedErrors, SkippedLog
 from headroom.core.snapshot import Snapshot
 from headroom.core.units import MIB
-from headroom.sources import error_logs
 from headroom.sources.discover import DaemonSources
-from headroom.sources.error_logs import ErrorCounter, ErrorLogSource
-from headroom.sources.skim import ALL_CUES, MAIN_CUES, skim
+from headroom.sources.logs import errors as error_logs
+from headroom.sources.logs.errors import ErrorCounter, ErrorLogSource
+from headroom.sources.logs.skim import ALL_CUES, MAIN_CUES, skim
 from rigs.descriptors import open_files
 from rigs.waiting import wait_for
 

@@ -2,6 +2,7 @@ import pytest
 
 from headroom.analysis.failures.aftermath import PreviousRun
 from headroom.analysis.failures.analysis import FailureAnalysis
+from headroom.analysis.failures.text import TERMINATION_MESSAGE_BYTES, termination_message
 from headroom.config.failures import Readiness
 from headroom.core.evidence import Evidence
 from headroom.core.facts.command import WrappedCommand
@@ -11,7 +12,6 @@ from headroom.core.pools import HOST_MEMORY, Pool, PoolId
 from headroom.core.snapshot import Snapshot, SourceHealth
 from headroom.core.units import GIB, MIB
 from headroom.core.workers import Worker
-from headroom.outputs.failure_text import TERMINATION_MESSAGE_BYTES, termination_message
 
 POD = PoolId("cgroup", "/pod")
 DISK = PoolId("volume", "/data")

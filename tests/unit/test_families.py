@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from prometheus_client.parser import text_string_to_metric_families
 
-from headroom.outputs.families import counter, exposition, gauge, histogram
+from headroom.metrics.families import counter, exposition, gauge, histogram
 from rigs.prometheus import promtool_check_metrics
 
 AWKWARD = st.text(st.sampled_from('ab"\\\n{},= #é'), max_size=12)

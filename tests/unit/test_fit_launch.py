@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from headroom.servers.registry import SERVERS, read_launch
 from headroom.servers.settings import Settings
-from headroom.sources.kv_cache import KvCache, parse_kv_cache
+from headroom.sources.models.kv_cache import KvCache, parse_kv_cache
 
 FILES = {
     "ts.properties": "# two\r\ndefault_workers_per_model = 2\r\nenable_envvars_config=true\r\n",

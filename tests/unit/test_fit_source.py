@@ -6,8 +6,9 @@ import pytest
 
 from headroom.config.model import ModelConfig
 from headroom.core.snapshot import Snapshot, SourceHealth
-from headroom.sources import kv_cache, models
 from headroom.sources.base import SourceError
+from headroom.sources.models import kv_cache
+from headroom.sources.models import source as models
 from rigs import model_files as rig
 from rigs.waiting import free_port
 

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from headroom.sources.base import SourceError
-from headroom.sources.follow import CHUNK_BYTES, MAX_LINE_BYTES, MAX_OPEN_FILES, LogFollower
-from headroom.sources.open_log import LineBuffer
+from headroom.sources.logs.follow import CHUNK_BYTES, MAX_LINE_BYTES, MAX_OPEN_FILES, LogFollower
+from headroom.sources.logs.open_log import LineBuffer
 from rigs.descriptors import open_files
 from rigs.waiting import wait_for
 

@@ -1,9 +1,9 @@
 import json
 
+from headroom.analysis.report import Report
 from headroom.core.pools import HOST_MEMORY, Pool
 from headroom.core.snapshot import Snapshot
-from headroom.outputs.page.history import WATCHED_SECONDS, ChartFeed
-from headroom.report import Report
+from headroom.web.page.charts import WATCHED_SECONDS, ChartFeed
 
 
 def feed_with_reads(interval):

@@ -11,13 +11,13 @@ from hypothesis import strategies as st
 
 from headroom.core.errors import InputError
 from headroom.core.units import GIB, MIB
-from headroom.history.amounts import PERCENT, Amounts
-from headroom.history.files import FileInput
-from headroom.history.names import Stream, kind_of
-from headroom.history.options import ReadOptions
-from headroom.history.recording import Recording
-from headroom.history.series import NOMINAL_CAPACITY, join_series
-from headroom.history.times import Times
+from headroom.tools.replay.amounts import PERCENT, Amounts
+from headroom.tools.replay.files import FileInput
+from headroom.tools.replay.names import Stream, kind_of
+from headroom.tools.replay.options import ReadOptions
+from headroom.tools.replay.recording import Recording
+from headroom.tools.replay.series import NOMINAL_CAPACITY, join_series
+from headroom.tools.replay.times import Times
 
 T = 1738411200  # 2025-02-01 12:00:00 UTC
 LOW, HIGH, LIMIT = 3 * GIB // 2, 2 * GIB, 4 * GIB
@@ -235,7 +235,7 @@ def test_refuses_with_the_cause(read, content, cause):
 
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
 def test_lines_are_whole_wherever_a_read_ends(read, monkeypatch, ending):
-    monkeypatch.setattr("headroom.history.files.CHUNK_BYTES", 2)
+    monkeypatch.setattr("headroom.tools.replay.files.CHUNK_BYTES", 2)
 
     with pytest.raises(InputError, match="line 4: 'lots'"):
         read(f"{CLEAN}{T + 90},lots,4".replace("\n", ending).encode("utf-16"))

@@ -4,13 +4,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from headroom.intake import echoes
-from headroom.intake.endpoints import endpoint_of
-from headroom.intake.formats import parse_known
-from headroom.intake.funnel import IntakeInput, RequestIntake
-from headroom.intake.record import NoRequestSizeError
-from headroom.intake.tally import TrafficTotals
-from headroom.intake.template import compile_format
+from headroom.traffic import echoes
+from headroom.traffic.endpoints import endpoint_of
+from headroom.traffic.formats import parse_known
+from headroom.traffic.intake import IntakeInput, RequestIntake
+from headroom.traffic.record import NoRequestSizeError
+from headroom.traffic.template import compile_format
+from headroom.traffic.totals import TrafficTotals
 
 
 def combined(status=200, agent="curl/8.5.0"):

@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 
 from headroom.core.facts.requests import BUCKETS
 from headroom.core.units import GIB, HOUR, KIB, MIB
-from headroom.intake.tally import TrafficTotals
+from headroom.traffic.totals import TrafficTotals
 
 
 def post(path="/embed", status=200, size=1000, whole=True):

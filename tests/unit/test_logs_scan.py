@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from headroom.logs import ration
-from headroom.logs.clean import MAX_EXCERPT, excerpt
-from headroom.logs.figures import FIELDS
-from headroom.logs.lines import MAX_LINE_BYTES, Window
-from headroom.logs.scan import Scanner
+from headroom.errorlogs import ration
+from headroom.errorlogs.clean import MAX_EXCERPT, excerpt
+from headroom.errorlogs.figures import FIELDS
+from headroom.errorlogs.lines import MAX_LINE_BYTES, Window
+from headroom.errorlogs.scan import Scanner
 from rigs.log_lines import FAILURES, HARMLESS, TORCH_2, TORCH_2_FIELDS
 
 ERRORS = [text for cases in FAILURES.values() for _, text, _ in cases]

@@ -5,10 +5,10 @@ import textwrap
 import pytest
 
 from headroom.analysis.remedies.logged_errors import _BY_SIGNATURE, remedies
-from headroom.logs.diagnosis import root_cause
-from headroom.logs.scan import Scanner
-from headroom.logs.signature import compiled
-from headroom.logs.signatures import SIGNATURES
+from headroom.errorlogs.diagnosis import root_cause
+from headroom.errorlogs.scan import Scanner
+from headroom.errorlogs.signature import compiled
+from headroom.errorlogs.signatures import SIGNATURES
 from rigs.log_lines import FAILURES, HARMLESS, HINTS
 
 CASES = [(cause, *case) for cause, cases in FAILURES.items() for case in cases]

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from headroom.core.workers import Worker
-from headroom.sources.model_servers import find_servers
+from headroom.sources.models.servers import find_servers
 from rigs.waiting import wait_for
 
 GPUS = {  # NVIDIA_VISIBLE_DEVICES and CUDA_VISIBLE_DEVICES; then the GPUs that the server can use.

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from headroom.core.facts.volumes import MountTable
 from headroom.core.pools import Pool, PoolId
 from headroom.core.snapshot import Snapshot
-from headroom.sources.mounts import parse_mountinfo, volume_of
 from headroom.sources.procfs import parse_stat
+from headroom.sources.volumes.mounts import parse_mountinfo, volume_of
 
 
 def table(*mounts):

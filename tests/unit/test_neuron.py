@@ -12,12 +12,13 @@ from hypothesis import strategies as st
 from headroom.core.clock import Clock
 from headroom.core.snapshot import Snapshot
 from headroom.core.units import GIB, MIB
-from headroom.outputs.neuron_metrics import families
-from headroom.sampler import Sampler
-from headroom.sources import neuron, neuron_monitor
+from headroom.metrics.neuron import families
 from headroom.sources.base import SourceError
-from headroom.sources.neuron import NeuronSource
-from headroom.sources.neuron_report import parse_report
+from headroom.sources.neuron import monitor as neuron_monitor
+from headroom.sources.neuron import source as neuron
+from headroom.sources.neuron.report import parse_report
+from headroom.sources.neuron.source import NeuronSource
+from headroom.sources.sampler import Sampler
 from rigs.neuron import NeuronMonitor, NeuronSysfs, report
 from rigs.waiting import wait_for
 

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from headroom.alerting.state import AlertState
+from headroom.alerts.state import AlertState
 from headroom.analysis.forecast import Forecaster
 from headroom.analysis.forecast.history import KEPT, SLACK, TIERS, Tier
 from headroom.analysis.pools import PoolAnalysis
@@ -18,9 +18,9 @@ from headroom.core.facts.volumes import DirectoryWrites
 from headroom.core.pools import HOST_MEMORY, Pool, PoolId
 from headroom.core.snapshot import Snapshot
 from headroom.core.units import DAY, GIB, HOUR, KIB
-from headroom.history.replay import replay
-from headroom.outputs.forecast_metrics import families
-from headroom.state.history import HistoryFile
+from headroom.metrics.forecasts import families
+from headroom.storage.forecasts import HistoryFile
+from headroom.tools.replay.player import replay
 from rigs.usage import EPOCH, Watch, ramp
 
 DISK, INODES = PoolId("volume", "/"), PoolId("volume", "/", "inodes")

@@ -10,9 +10,9 @@ from headroom.core.pools import Pool, PoolId
 from headroom.core.snapshot import Snapshot
 from headroom.core.units import GIB, MIB
 from headroom.core.workers import Worker
-from headroom.sources.processes import Process
-from headroom.sources.request_limits import ConfiguredLimits
-from headroom.sources.worker_names import WorkerRegistry
+from headroom.sources.requests.limits import ConfiguredLimits
+from headroom.sources.workers.names import WorkerRegistry
+from headroom.sources.workers.processes import Process
 
 CONTAINER = PodContainer("ns", "pod", "c")
 

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from headroom.core.units import GIB, MIB
-from headroom.probing.exchange import JSON, OPAQUE, Answer, UnreachableError
-from headroom.probing.search import LoginError, OutageError, Probe, ProbeError
-from headroom.probing.target import masked, parse_target
+from headroom.traffic.probe.exchange import JSON, OPAQUE, Answer, UnreachableError
+from headroom.traffic.probe.search import LoginError, OutageError, Probe, ProbeError
+from headroom.traffic.probe.target import masked, parse_target
 
 
 def measure(send, maximum=GIB, path="/embed"):

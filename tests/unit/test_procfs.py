@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from headroom.sources import procfs
-from headroom.sources.host import HostSource
+from headroom.sources.memory.host import HostSource
 
 PROC = Path("/proc")
 MIB = 2**20

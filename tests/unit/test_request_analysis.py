@@ -7,17 +7,17 @@ import msgspec
 import pytest
 import yaml
 
-from headroom.alerting.catalogue.requests import ALERTS
+from headroom.alerts.catalogue.requests import ALERTS
 from headroom.analysis.requests import RequestAnalysis
 from headroom.config.requests import RequestsConfig
 from headroom.core.facts.requests import IntakeCounts, ProbedLimit
 from headroom.core.snapshot import Snapshot
 from headroom.core.units import GIB, MIB
-from headroom.intake.tally import TrafficTotals
-from headroom.outputs.families import exposition
-from headroom.outputs.request_metrics import families
+from headroom.metrics.families import exposition
+from headroom.metrics.requests import families
 from headroom.servers.platforms import PLATFORM_LIMITS
 from headroom.servers.registry import SERVERS
+from headroom.traffic.totals import TrafficTotals
 from rigs.prometheus import promtool_check_metrics
 
 MISMATCH, NEAR = "HeadroomRequestLimitMismatch", "HeadroomRequestsNearLimit"

@@ -5,8 +5,8 @@ import pytest
 from headroom.core.clock import Clock
 from headroom.core.pools import Pool, PoolId
 from headroom.core.workers import Holding, Worker
-from headroom.sampler import Sampler
 from headroom.sources.base import Reading, Source
+from headroom.sources.sampler import Sampler
 from rigs.waiting import wait_for
 
 

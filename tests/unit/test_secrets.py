@@ -10,14 +10,14 @@ import pytest
 
 from headroom.analysis.failures.aftermath import LastMinute
 from headroom.analysis.failures.report import Failure
-from headroom.intake.endpoints import endpoint_of
-from headroom.intake.tally import MAX_REMEMBERED, TrafficTotals
-from headroom.logs.quote import MAX_QUOTE_LENGTH, _with_quotable_groups, quote
-from headroom.logs.scan import Scanner
-from headroom.logs.signature import compiled
-from headroom.logs.signatures import SIGNATURES
-from headroom.state.failures import FailureStore
-from headroom.state.slots import SlotFile
+from headroom.errorlogs.quote import MAX_QUOTE_LENGTH, _with_quotable_groups, quote
+from headroom.errorlogs.scan import Scanner
+from headroom.errorlogs.signature import compiled
+from headroom.errorlogs.signatures import SIGNATURES
+from headroom.storage.failures import FailureStore
+from headroom.storage.slots import SlotFile
+from headroom.traffic.endpoints import endpoint_of
+from headroom.traffic.totals import MAX_REMEMBERED, TrafficTotals
 from rigs.log_lines import FAILURES, HINTS, TORCH_2
 from rigs.planted import new_secret, planted, traces
 from rigs.waiting import wait_for

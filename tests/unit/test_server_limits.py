@@ -6,7 +6,7 @@ from headroom.core.snapshot import Snapshot
 from headroom.core.units import Size
 from headroom.core.workers import Worker
 from headroom.servers.registry import SERVERS
-from headroom.sources.request_limits import ConfiguredLimits
+from headroom.sources.requests.limits import ConfiguredLimits
 
 FILES = {
     "config.properties": "# max_request_size=1\r\nmax_request_size : 7000000\r\n",

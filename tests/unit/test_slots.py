@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from headroom.state.slots import SLOT_BYTES, SlotFile
+from headroom.storage.slots import SLOT_BYTES, SlotFile
 
 
 def reread(path):

@@ -17,8 +17,8 @@ import pytest
 from headroom.config.model import ModelConfig
 from headroom.core.snapshot import Snapshot, SourceHealth
 from headroom.core.units import MIB
-from headroom.sources import models
-from headroom.sources.model_servers import Place, RunningServer
+from headroom.sources.models import source as models
+from headroom.sources.models.servers import Place, RunningServer
 from headroom.weights import reader as reader_module
 from headroom.weights.copies import still_to_copy
 from headroom.weights.local import read_model

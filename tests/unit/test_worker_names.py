@@ -1,6 +1,6 @@
 from headroom.config.workers import WorkerPattern, Workers
-from headroom.sources.processes import Process
-from headroom.sources.worker_names import WorkerRegistry
+from headroom.sources.workers.names import WorkerRegistry
+from headroom.sources.workers.processes import Process
 
 OWN_PID = 999
 GUNICORN = ("/usr/bin/python3", "/usr/bin/gunicorn", "app:app")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from headroom.alerting.catalogue.sources import SOURCE_DOWN
+from headroom.alerts.catalogue.sources import SOURCE_DOWN
 from headroom.analysis.fit.tracker import FitAnalysis, FitView
 from headroom.analysis.forecast import Outlook
 from headroom.analysis.pools import PoolAnalysis

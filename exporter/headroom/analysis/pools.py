@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 
-from headroom.alerting.catalogue import pools as catalogue
+from headroom.alerts.catalogue import pools as catalogue
 from headroom.analysis import pool_advice
 from headroom.analysis.consumers import Consumers
 from headroom.analysis.forecast import Forecaster, Outlook, storage

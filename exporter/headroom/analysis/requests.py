@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from headroom.alerting.catalogue import requests as alerts
+from headroom.alerts.catalogue import requests as alerts
 from headroom.analysis.remedies import requests as remedies
 from headroom.config.requests import RequestsConfig
 from headroom.core.facts.requests import ConfiguredLimit, EndpointTraffic, IntakeCounts, ProbedLimit
 from headroom.core.findings import Alert, Finding
 from headroom.core.snapshot import Snapshot
 from headroom.core.units import KIB, format_duration, format_size
-from headroom.intake.endpoints import OTHER
+from headroom.traffic.endpoints import OTHER
 
 WHOLE_SERVER = "*"  # The endpoint that stands for every other, so that a limit shows before any request.
 HEADER_BYTES = 64 * KIB  # A logged size may include the headers, and so pass a limit that holds.

@@ -8,8 +8,8 @@ import msgspec
 
 from headroom.core.errors import InputError
 from headroom.core.units import HOUR, MINUTE, Duration, Size, format_size
-from headroom.intake.template import compile_format
-from headroom.probing.target import DEFAULT_MAX, LARGEST_MAX, masked, parse_header, parse_target
+from headroom.traffic.probe.target import DEFAULT_MAX, LARGEST_MAX, masked, parse_header, parse_target
+from headroom.traffic.template import compile_format
 
 Platform = Literal["sagemaker-realtime", "sagemaker-serverless", "sagemaker-async", "cloud-run"]
 Ratio = Annotated[float, msgspec.Meta(gt=0, le=1)]

@@ -10,21 +10,21 @@ from headroom.config.schema import Config
 from headroom.core.errors import InputError
 from headroom.core.text import printable
 from headroom.sources.base import Source
-from headroom.sources.budgets import PATIENCE_SECONDS, BudgetSource
-from headroom.sources.cgroup import CgroupsSource
-from headroom.sources.host import HostSource
-from headroom.sources.kv_cache import KvCacheSource
-from headroom.sources.models import ModelsSource
-from headroom.sources.neuron import NeuronSource
-from headroom.sources.node import NodeSource
-from headroom.sources.nvidia import NvidiaSource
-from headroom.sources.requests import RequestsSource
-from headroom.sources.volumes import VolumesSource
-from headroom.sources.workers import WorkersSource
+from headroom.sources.memory.cgroups import CgroupsSource
+from headroom.sources.memory.host import HostSource
+from headroom.sources.memory.node import NodeSource
+from headroom.sources.models.kv_cache import KvCacheSource
+from headroom.sources.models.source import ModelsSource
+from headroom.sources.neuron.source import NeuronSource
+from headroom.sources.nvidia.source import NvidiaSource
+from headroom.sources.requests.source import RequestsSource
+from headroom.sources.volumes.budgets import PATIENCE_SECONDS, BudgetSource
+from headroom.sources.volumes.source import VolumesSource
+from headroom.sources.workers.source import WorkersSource
 from headroom.sources.writes import WritesSource
 
 if TYPE_CHECKING:
-    from headroom.sources.error_logs import ErrorCounter
+    from headroom.sources.logs.errors import ErrorCounter
 
 
 class Recipe(Protocol):
@@ -63,7 +63,7 @@ class DaemonSources:
         return [source for _, source in built]
 
     def _error_log(self, path: Path) -> Source:
-        from headroom.sources.error_logs import ErrorCounter, ErrorLogSource  # The signatures take memory.
+        from headroom.sources.logs.errors import ErrorCounter, ErrorLogSource  # The signatures take memory.
 
         return ErrorLogSource(path, self._error_tallies.setdefault(path, ErrorCounter(printable(str(path)))))
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from headroom.alerting.catalogue.failures import FIRING_SECONDS, PAYLOAD_ERROR_LOGGED, RAN_OUT
+from headroom.alerts.catalogue.failures import FIRING_SECONDS, PAYLOAD_ERROR_LOGGED, RAN_OUT
 from headroom.analysis.failures.aftermath import LastMinute, PreviousRun, explain_end
 from headroom.analysis.failures.kills import KillWatch
 from headroom.analysis.failures.ledger import FailureLog

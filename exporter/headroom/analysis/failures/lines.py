@@ -12,7 +12,7 @@ from headroom.core.pools import Cause
 from headroom.core.snapshot import Snapshot
 from headroom.core.text import printable
 from headroom.core.units import format_amount, format_size
-from headroom.logs.diagnosis import root_cause
+from headroom.errorlogs.diagnosis import root_cause
 
 
 class LineWatch:

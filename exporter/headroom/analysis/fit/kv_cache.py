@@ -1,6 +1,6 @@
 """On a GPU that its server fills on purpose, what runs out is the KV cache inside."""
 
-from headroom.alerting.catalogue.fit import KV_CACHE_FULL, KV_CACHE_PREEMPTING, PREEMPTION_WINDOW_SECONDS
+from headroom.alerts.catalogue.fit import KV_CACHE_FULL, KV_CACHE_PREEMPTING, PREEMPTION_WINDOW_SECONDS
 from headroom.core.facts.models import KV_CACHE_SOURCE, KvCache
 from headroom.core.findings import Finding
 from headroom.core.snapshot import Snapshot

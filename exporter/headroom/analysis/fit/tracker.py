@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from headroom.alerting.catalogue.fit import WILL_NOT_FIT
+from headroom.alerts.catalogue.fit import WILL_NOT_FIT
 from headroom.analysis.fit import sizes
 from headroom.analysis.fit.kv_cache import KvCacheAnalysis
 from headroom.analysis.fit.outstanding import LoadProgress, RemainingNeed

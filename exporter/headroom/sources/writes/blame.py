@@ -5,7 +5,7 @@ import os
 from collections import defaultdict
 from collections.abc import Mapping
 
-from headroom.sources.mounts import ancestors
+from headroom.sources.volumes.mounts import ancestors
 
 MEMORY_SHARE = 0.05  # Of what was available: how much of the latest fall is accounted for.
 NEEDED_SHARE = 1 / 3  # Of that fall, before a directory is named.

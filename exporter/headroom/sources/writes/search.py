@@ -10,7 +10,7 @@ from headroom.core.facts.volumes import DirectoryWrites
 from headroom.core.pools import PoolId
 from headroom.core.snapshot import Snapshot
 from headroom.sources.base import Reading, Source
-from headroom.sources.mounts import BUDGET_PREFIX
+from headroom.sources.volumes.mounts import BUDGET_PREFIX
 from headroom.sources.writes.blame import Blame
 from headroom.sources.writes.growth import Suspects
 from headroom.sources.writes.hints import Hints

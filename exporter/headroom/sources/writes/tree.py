@@ -13,7 +13,7 @@ from pathlib import Path
 from headroom.core.facts.volumes import MountTable
 from headroom.core.pools import PoolId
 from headroom.core.snapshot import Snapshot
-from headroom.sources.mounts import BUDGET_PREFIX, ancestors
+from headroom.sources.volumes.mounts import BUDGET_PREFIX, ancestors
 
 MAX_STATS = 5_000  # In one directory. The rest of its entries are only counted.
 MAX_ENTRIES = 500_000

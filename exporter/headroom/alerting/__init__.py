@@ -1,1 +1,0 @@
-"""What can fire, what is firing, and who is told."""

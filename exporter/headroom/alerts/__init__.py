@@ -1,0 +1,1 @@
+"""What can fire, what is firing, and the same alerts as rule files."""

@@ -1,0 +1,23 @@
+"""What the daemon publishes after each sample, and all that outputs may read."""
+
+from dataclasses import dataclass, field
+
+from headroom.alerts.state import Episode
+from headroom.analysis.assessment import Assessment
+from headroom.analysis.failures.analysis import FailureView
+from headroom.core.delivery import DeliveryCounts
+from headroom.core.snapshot import Snapshot
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    snapshot: Snapshot
+    assessment: Assessment
+    firing: tuple[Episode, ...]
+    failures: FailureView = field(default_factory=FailureView)
+    wall_offset: float = 0.0  # Add to a snapshot's or an episode's time for the wall clock's.
+    deliveries: tuple[DeliveryCounts, ...] = ()
+    clock_steps: int = 0
+    log_drops: int = 0
+    log_blocked: bool = False
+    reload_failed: bool = False

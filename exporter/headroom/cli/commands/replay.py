@@ -1,0 +1,185 @@
+"""Show what would have fired on recorded usage.
+
+Runs the daemon's own analysis over a CSV file (time,used,capacity, or an export from Grafana), over the
+JSON of a Prometheus range query, or over a query that it fetches itself.
+
+  headroom replay outage.csv --capacity 16GiB --svg outage.svg
+  headroom replay --prometheus http://localhost:9090 --start 7d \\
+      --query node_filesystem_avail_bytes --capacity-query node_filesystem_size_bytes
+"""
+
+import argparse
+import json
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import fields
+from datetime import tzinfo
+from functools import partial
+from pathlib import Path
+from typing import get_args
+from zoneinfo import ZoneInfo
+
+from rich.console import Console
+
+from headroom.cli import BAD_INPUT
+from headroom.cli.render.progress import ProgressLine
+from headroom.cli.render.replay_svg import render_svg
+from headroom.cli.render.replay_terminal import print_outcome
+from headroom.config.load import add_config_flag, load_config
+from headroom.config.thresholds import Thresholds
+from headroom.core.errors import InputError
+from headroom.core.pools import Kind
+from headroom.core.text import printable
+from headroom.core.units import flag_type, parse_duration, parse_size
+from headroom.tools.replay.amounts import parse_unit
+from headroom.tools.replay.files import FileInput
+from headroom.tools.replay.options import ReadOptions
+from headroom.tools.replay.outcome import Outcome, replay_series
+from headroom.tools.replay.prometheus import Prometheus, QueryInput, QueryRange
+from headroom.tools.replay.recording import Recording
+from headroom.tools.replay.series import join_series
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("files", nargs="*", metavar="FILE", help="CSV or Prometheus JSON; - is standard input")
+    add(
+        "--capacity",
+        type=flag_type(_parse_capacity),
+        metavar="SIZE",
+        help="the limit, in place of the input's",
+    )
+    add("--available", action="store_true", help="the values are what is left, not what is used")
+    add("--unit", type=flag_type(parse_unit), help="of values that state none, such as MiB or %%")
+    add(
+        "--kind",
+        choices=get_args(Kind),
+        help="of pool; by default a volume or a GPU if its name says so, or else host",
+    )
+    add_config_flag(parser)
+    add("--svg", metavar="FILE", help="also draw the result in this file")
+    add("--json", action="store_true", help="print one object per input")
+
+    add = parser.add_argument_group("CSV, where the file does not explain itself").add_argument
+    add("--column", dest="columns", action="append", default=[], metavar="NAME", help="usage; repeatable")
+    add("--capacity-column", metavar="NAME")
+    add("--time-column", metavar="NAME")
+    add("--date-order", choices=["dmy", "mdy", "ymd"], type=str.lower, help="how to read 01/02/03")
+    add("--decimal-mark", choices=[".", ","], metavar="MARK", help="how to read 1,234: a point or a comma")
+    add("--timezone", type=flag_type(_parse_zone), metavar="ZONE", help="of dates that state none (UTC)")
+
+    add = parser.add_argument_group("Prometheus").add_argument
+    add("--prometheus", metavar="URL", help="a bearer token goes in HEADROOM_PROMETHEUS_TOKEN")
+    add("--query", metavar="PROMQL", help="usage, in bytes")
+    add("--capacity-query", metavar="PROMQL", help="capacity, matched with usage by their shared labels")
+    add("--start", metavar="TIME", help="a date, epoch seconds, or how long ago (7 days before the end)")
+    add("--end", metavar="TIME", help="likewise (now)")
+    add("--step", type=flag_type(parse_duration), metavar="DURATION", help="between samples (by the span)")
+
+
+def _parse_capacity(text: str) -> int:
+    if not (size := parse_size(text)):
+        raise ValueError("a capacity must be more than 0")
+    return size
+
+
+def _parse_zone(name: str) -> tzinfo:
+    try:
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError(f"{name!r} is not a time zone; write it like Europe/Berlin") from None
+
+
+def run(args: argparse.Namespace) -> int:
+    options = ReadOptions(**{field.name: getattr(args, field.name) for field in fields(ReadOptions)})
+    inputs = _list_inputs(args, options)
+    thresholds = load_config(args.config).thresholds
+    console, progress = Console(highlight=False), ProgressLine()
+    panels: list[tuple[str, Outcome]] = []
+    status = 0
+    for source in inputs:
+        try:
+            outcomes = _replay_input(source, options, thresholds, progress)
+        except InputError as error:
+            _warn(f"{source.name}: {error}")
+            status = BAD_INPUT
+            continue
+        titled = [(_title(source.name, outcome), outcome) for outcome in outcomes]
+        panels += titled if args.svg else []
+        if args.json:
+            print(json.dumps(_describe(source.name, outcomes)), flush=True)
+            continue
+        for title, outcome in titled:
+            print_outcome(console, title, outcome, options.timezone)
+    if panels:
+        try:
+            Path(args.svg).write_text(render_svg(panels, options.timezone), encoding="utf-8")
+        except OSError as error:
+            raise InputError(f"cannot write {args.svg}: {error.strerror}") from None
+    return status
+
+
+def _list_inputs(args: argparse.Namespace, options: ReadOptions) -> list[FileInput | QueryInput]:
+    inputs: list[FileInput | QueryInput] = [FileInput(name, options) for name in args.files]
+    if args.prometheus and args.query:
+        server = Prometheus(args.prometheus, os.environ.get("HEADROOM_PROMETHEUS_TOKEN"))
+        span = QueryRange.parse(args.start, args.end, args.step, options)
+        inputs.append(QueryInput(server, args.query, args.capacity_query, span, options))
+    elif args.prometheus or args.query or args.capacity_query or args.start or args.end or args.step:
+        raise InputError("a query needs both --prometheus URL and --query PROMQL")
+    if not inputs:
+        raise InputError("give a FILE, or --prometheus URL --query PROMQL")
+    if args.svg and os.path.isfile(args.svg) and not args.svg.lower().endswith(".svg"):
+        raise InputError(f"--svg would overwrite {args.svg}; it takes the name of the picture to write")
+    return inputs
+
+
+def _replay_input(
+    source: FileInput | QueryInput, options: ReadOptions, thresholds: Thresholds, progress: ProgressLine
+) -> list[Outcome]:
+    with closing(Recording()) as recording:
+        try:
+            source.read(recording, partial(progress.show, f"reading {source.name}"))
+            joined = join_series(recording, options)
+
+            def advance(index: int, share: float) -> None:
+                progress.show(f"replaying {source.name}", (index + share) / len(joined))
+
+            return [replay_series(one, thresholds, partial(advance, i)) for i, one in enumerate(joined)]
+        finally:
+            progress.clear()
+            for note in dict.fromkeys(recording.notes):
+                _warn(f"{source.name}: {note}")
+
+
+def _warn(message: str) -> None:
+    print(f"headroom: {printable(message)}", file=sys.stderr)
+
+
+def _title(name: str, outcome: Outcome) -> str:
+    series = outcome.series.name
+    return name if series.lower() in ("used", "value") else f"{name}: {series}"
+
+
+def _describe(name: str, outcomes: Sequence[Outcome]) -> dict[str, object]:
+    """With several series, the alerts are those of all, and the time left is the least."""
+    alerts = [
+        {
+            "alert": firing.alert.name,
+            "severity": firing.alert.severity,
+            "start": firing.start,
+            "end": firing.end,
+            **({"series": outcome.series.name} if len(outcomes) > 1 else {}),
+        }
+        for firing, outcome in sorted(
+            ((firing, outcome) for outcome in outcomes for firing in outcome.firings),
+            key=lambda pair: pair[0].start,
+        )
+    ]
+    lefts = [outcome.seconds_left for outcome in outcomes if outcome.seconds_left is not None]
+    described: dict[str, object] = {"file": name, "alerts": alerts, "seconds_left": min(lefts, default=None)}
+    if len(outcomes) > 1:
+        described["series"] = [{"name": o.series.name, "seconds_left": o.seconds_left} for o in outcomes]
+    return described

@@ -1,0 +1,55 @@
+"""Show every pool, tightest first.
+
+With --url the figures come from a running daemon, with its forecasts and alerts. Otherwise this machine
+is sampled once, which shows levels but no trends.
+"""
+
+import argparse
+
+import msgspec
+
+from headroom.alerts.state import AlertState
+from headroom.analysis.assessment import Analysis
+from headroom.analysis.report import Report
+from headroom.cli.render.status import print_status
+from headroom.config.load import add_config_flag, load_config
+from headroom.core.errors import InputError
+from headroom.core.fetch import fetch
+from headroom.core.text import url_origin
+from headroom.sources.sampler import sample_once
+from headroom.web.status import Status, build_status, encode_status
+
+STATUS_PATH = "/api/v1/status"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--url", help="a running daemon, such as http://127.0.0.1:9849")
+    parser.add_argument("--json", action="store_true", help=f"print the document that {STATUS_PATH} serves")
+    add_config_flag(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    status = _ask(args.url) if args.url else _look(args)
+    if args.json:
+        print(encode_status(status).decode())
+    else:
+        print_status(status)
+    return 0
+
+
+def _look(args: argparse.Namespace) -> Status:
+    config = load_config(args.config)
+    snapshot = sample_once(config)
+    assessment = Analysis(config).assess(snapshot)
+    alerts = AlertState()
+    alerts.update(snapshot, assessment.findings)
+    return build_status(Report(snapshot, assessment, tuple(alerts.firing())))
+
+
+def _ask(url: str) -> Status:
+    url = url if "://" in url else f"http://{url}"
+    base = url.rstrip("/").removesuffix(STATUS_PATH).removesuffix("/metrics")
+    try:
+        return msgspec.json.decode(fetch(base + STATUS_PATH), type=Status)
+    except msgspec.DecodeError:
+        raise InputError(f"{url_origin(url)} answered, but not as headroom does") from None

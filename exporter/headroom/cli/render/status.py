@@ -1,0 +1,188 @@
+"""The status as tables for a terminal."""
+
+from collections.abc import Iterator
+
+from rich.console import Console, Group, RenderableType
+from rich.padding import Padding
+from rich.table import Column, Table
+from rich.text import Text
+
+from headroom.analysis.failures.text import report_lines
+from headroom.analysis.fit.plan import Demand
+from headroom.analysis.requests import RequestsView
+from headroom.core.text import printable
+from headroom.core.units import format_duration, format_size
+from headroom.web.status import AlertStatus, PoolStatus, Status
+
+BAR_CELLS = 14
+INODES_SHOWN_BELOW = 0.5  # Share free. Roomier inode pools would double the table and say nothing.
+PIPED_WIDTH = 120
+_COLOURS = {"critical": "red", "warning": "yellow"}
+
+
+def print_status(status: Status) -> None:
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = PIPED_WIDTH
+    for number, block in enumerate(_blocks(status, blocks="utf" in console.encoding)):
+        if number:
+            console.print()
+        console.print(block)
+
+
+def _blocks(status: Status, blocks: bool) -> Iterator[RenderableType]:
+    yield _pools(status, blocks)
+    if status.workers:
+        yield _workers(status)
+    if demands := [(load.name, demand) for load in status.fit.loads for demand in load.demands]:
+        yield _demands(demands)
+    if status.requests.endpoints:
+        yield _requests(status.requests)
+    for alert in status.alerts:
+        yield _alert(alert, status.time)
+    for failure in status.failures:
+        summary, *details = report_lines(failure)
+        yield Group(Text(f"FAILURE {summary}", "bold"), *(Padding.indent(Text(line), 2) for line in details))
+    lines = [Text(printable(f"{s.source} is down: {s.error}"), "red") for s in status.sources if not s.up]
+    lines += [Text(printable(f"{s.source}: {note}"), "dim") for s in status.sources for note in s.notes]
+    if lines:
+        yield Text("\n").join(lines)
+
+
+def _table(*columns: Column) -> Table:
+    return Table(*columns, box=None, pad_edge=False, header_style="bold")
+
+
+def _figure(title: str) -> Column:
+    return Column(title, justify="right", no_wrap=True)
+
+
+def _pools(status: Status, blocks: bool) -> Table:
+    table = _table(
+        Column("KIND", no_wrap=True),
+        Column("POOL", overflow="fold"),
+        Column("FULL", no_wrap=True),
+        _figure("AVAILABLE"),
+        _figure("CAPACITY"),
+        Column("RUNS OUT", no_wrap=True),
+    )
+    for pool in status.pools:
+        severity = _severity(pool, status.alerts)
+        share = pool.free_share
+        name = printable(pool.pool) + ("" if pool.unit == "bytes" else f" ({pool.unit})")
+        if pool.unit == "inodes" and not severity and (share is None or share >= INODES_SHOWN_BELOW):
+            continue
+        if share is None:
+            table.add_row(pool.kind, name, Text("unknown", "red"), "?", "?", "?")
+            continue
+        table.add_row(
+            pool.kind,
+            name,
+            _bar(1 - share, _COLOURS.get(severity, "green"), blocks),
+            *(
+                format_size(n) if pool.unit == "bytes" else f"{n:,}"
+                for n in (pool.available or 0, pool.capacity or 0)
+            ),
+            Text(_runs_out(pool), _COLOURS.get(severity, "")),
+        )
+    return table
+
+
+def _severity(pool: PoolStatus, alerts: list[AlertStatus]) -> str:
+    for alert in alerts:  # Critical ones come first.
+        labels = alert.labels
+        if (labels.get("kind"), labels.get("pool"), labels.get("unit", "bytes")) == (
+            pool.kind,
+            pool.pool,
+            pool.unit,
+        ):
+            return alert.severity
+    return ""
+
+
+def _bar(share: float, colour: str, blocks: bool) -> Text:
+    filled = min(BAR_CELLS, max(0, round(share * BAR_CELLS)))
+    full, empty = "█░" if blocks else "#."
+    return Text.assemble((full * filled, colour), (empty * (BAR_CELLS - filled), "dim"), f" {share:4.0%}")
+
+
+def _runs_out(pool: PoolStatus) -> str:
+    if pool.read_only:
+        return "read-only"
+    if pool.available == 0:
+        return "now"
+    return "-" if pool.seconds_left is None else f"in {format_duration(pool.seconds_left)}"
+
+
+def _workers(status: Status) -> Table:
+    table = _table(
+        Column("WORKER", overflow="fold"), _figure("PID"), _figure("RSS"), _figure("PSS"), Column("DEVICES")
+    )
+    for worker in sorted(status.workers, key=lambda worker: -worker.rss_bytes):
+        table.add_row(
+            printable(worker.name),
+            str(worker.pid),
+            format_size(worker.rss_bytes),
+            _size(worker.pss_bytes),
+            printable(", ".join(f"{pool}: {format_size(size)}" for pool, size in worker.devices.items())),
+        )
+    return table
+
+
+def _size(size: int | None) -> str:
+    return "?" if size is None else format_size(size)
+
+
+def _demands(demands: list[tuple[str, Demand]]) -> Table:
+    table = _table(
+        Column("LOAD"),
+        Column("POOL", overflow="fold"),
+        _figure("STILL NEEDS"),
+        _figure("AT MOST"),
+        Column("VERDICT"),
+    )
+    for name, demand in demands:
+        sizes = _size(demand.required_bytes), _size(demand.high_bytes)
+        table.add_row(
+            printable(name),
+            printable(str(demand.pool_id)),
+            *sizes,
+            printable(demand.verdict).replace("_", " "),
+        )
+    return table
+
+
+def _requests(view: RequestsView) -> Table:
+    table = _table(
+        Column("ENDPOINT", overflow="fold"),
+        _figure("REQUESTS"),
+        _figure("REJECTED"),
+        _figure("LARGEST"),
+        _figure("LIMIT"),
+        Column(""),
+    )
+    for each in view.endpoints:
+        recent = each.traffic
+        traffic = (
+            (f"{recent.recent_requests:,}", f"{recent.recent_rejections:,}", _size(recent.recent_largest))
+            if recent
+            else ("?",) * 3
+        )
+        table.add_row(printable(each.endpoint), *traffic, _size(each.enforced_bytes), each.enforced_basis)
+    return table
+
+
+def _alert(alert: AlertStatus, now: float) -> Table:
+    grid = Table.grid()
+    grid.add_row(
+        Text.assemble(
+            (
+                printable(f"{alert.severity.upper()} {alert.alert}"),
+                f"bold {_COLOURS.get(alert.severity, '')}",
+            ),
+            (f"  for {format_duration(max(1, now - alert.start))}", "dim"),
+        )
+    )
+    for line in (alert.description, *(f"- {remedy}" for remedy in alert.remedies)):
+        grid.add_row(Padding.indent(Text(printable(line), overflow="fold"), 2))
+    return grid

@@ -1,0 +1,1 @@
+"""The long-running process: its loop, reloads, log and systemd notifications."""

@@ -1,0 +1,1 @@
+"""The latest report as Prometheus metrics, one module per subject."""

@@ -1,0 +1,25 @@
+"""Failures and readiness, as Prometheus metrics."""
+
+from collections.abc import Iterator
+
+from headroom.analysis.report import Report
+from headroom.metrics.families import Family, counter, gauge, pool_labels
+
+
+def families(report: Report) -> Iterator[Family]:
+    view = report.failures
+    yield counter(
+        "failures", "Times that something ran out.", [({"cause": c}, n) for c, n in view.totals.items()]
+    )
+    # A volume's bytes and inodes share their labels, and the later one stands.
+    times = {
+        tuple(((pool_labels(pool) if pool else {}) | {"cause": cause}).items()): time
+        for (cause, pool), time in sorted(view.last_times.items(), key=lambda item: item[1])
+    }
+    yield gauge(
+        "last_failure_timestamp_seconds",
+        "When a failure was last counted; absent after an hour.",
+        [(dict(labels), time + report.wall_offset) for labels, time in times.items()],
+    )
+    ready = view.readiness.is_ready(report.snapshot.time)
+    yield gauge("server_ready", "1 while /readyz passes.", [({}, int(ready))])

@@ -1,0 +1,55 @@
+"""Each pool's peak and forecast, as Prometheus metrics."""
+
+from collections.abc import Collection, Iterator, Mapping
+
+from headroom.analysis.forecast import Outlook
+from headroom.core.pools import PoolId
+from headroom.metrics.families import Family, gauge, pool_labels
+
+# An `Outlook` field, its metric for bytes, its metric for inodes, and what it is.
+_GAUGES = (
+    ("peak_used", "peak_used_bytes", "peak_used_inodes", "The most used in the last one to two minutes."),
+    (
+        "least_available",
+        "least_available_bytes",
+        "least_available_inodes",
+        "What is available, with a dip under the floor held for a minute.",
+    ),
+    ("floor", "floor_bytes", "floor_inodes", "With less available, the pool is as good as exhausted."),
+    (
+        "seconds_left",
+        "time_to_exhaustion_seconds",
+        "inode_time_to_exhaustion_seconds",
+        "Time until the pool runs out, from headroom's own sampling. Absent when none is foreseen.",
+    ),
+    (
+        "seconds_left_low",
+        "time_to_exhaustion_low_seconds",
+        "inode_time_to_exhaustion_low_seconds",
+        "Time left at the fastest pace seen in the trend.",
+    ),
+    (
+        "seconds_left_high",
+        "time_to_exhaustion_high_seconds",
+        "inode_time_to_exhaustion_high_seconds",
+        "Time left at the slowest pace seen in the trend.",
+    ),
+    (
+        "horizon",
+        "forecast_horizon_seconds",
+        "inode_forecast_horizon_seconds",
+        "With less time left than this, exhaustion is close and credible.",
+    ),
+    ("trend_seconds", "trend_seconds", "inode_trend_seconds", "How long the pool has been seen filling."),
+    ("burst_available_ratio", "burst_available_ratio", None, "The share that the worst recent burst left."),
+    ("burst_scatter_ratio", "burst_scatter_ratio", None, "The share more that a mild burst leaves."),
+)
+
+
+def families(outlooks: Mapping[PoolId, Outlook], will_fit: Collection[PoolId] = ()) -> Iterator[Family]:
+    judged = {pool: outlook.excused() if pool in will_fit else outlook for pool, outlook in outlooks.items()}
+    for field, for_bytes, for_inodes, description in _GAUGES:
+        for unit, name in (("bytes", for_bytes), ("inodes", for_inodes)):
+            if name is not None:
+                values = ((pool, getattr(o, field)) for pool, o in judged.items() if pool.unit == unit)
+                yield gauge(name, description, ((pool_labels(p), v) for p, v in values if v is not None))

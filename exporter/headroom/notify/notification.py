@@ -1,0 +1,64 @@
+"""An episode as receivers see it: labels, annotations and the wall clock's times."""
+
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime, timezone
+
+from headroom.alerts.runbooks import runbook_annotations
+from headroom.alerts.state import Episode
+from headroom.core.text import printable
+
+MAX_TEXT_LENGTH = 4000
+
+
+@dataclass(frozen=True, slots=True)
+class Notification:
+    """The news that one alert is firing or has resolved."""
+
+    labels: dict[str, str]
+    annotations: dict[str, str]
+    start: float
+    end: float | None
+    heard: threading.Event | None = None  # Set once any Alertmanager has accepted news of this episode.
+
+    @property
+    def key(self) -> tuple[tuple[str, str], ...]:
+        return tuple(sorted(self.labels.items()))
+
+    @property
+    def status(self) -> str:
+        return "firing" if self.end is None else "resolved"
+
+    @property
+    def ended_unheard(self) -> bool:
+        """Whether it resolved before any Alertmanager had accepted it."""
+        return self.end is not None and self.heard is not None and not self.heard.is_set()
+
+
+def notification_of(
+    episode: Episode,
+    identity: Mapping[str, str],
+    runbook_url: str | None,
+    wall_offset: float = 0.0,
+    heard: threading.Event | None = None,
+) -> Notification:
+    finding, alert = episode.finding, episode.finding.alert
+    own = {"alertname": alert.name, "severity": alert.severity, "origin": "daemon"}
+    texts = {"summary": alert.summary, "description": finding.description, "remedy": " ".join(finding.advice)}
+    return Notification(
+        {
+            name: printable(value)
+            for name, value in (dict(identity) | own | finding.case_labels).items()
+            if value
+        },
+        {name: printable(text)[:MAX_TEXT_LENGTH] for name, text in texts.items()}
+        | runbook_annotations(alert.name, runbook_url),
+        episode.start + wall_offset,
+        None if episode.end is None else episode.end + wall_offset,
+        heard,
+    )
+
+
+def rfc3339(time: float) -> str:
+    return datetime.fromtimestamp(time, timezone.utc).isoformat(timespec="milliseconds")[:-6] + "Z"

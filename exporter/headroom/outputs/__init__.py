@@ -1,1 +1,0 @@
-"""Renders the latest report. Nothing here touches a device."""

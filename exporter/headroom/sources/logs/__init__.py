@@ -1,0 +1,1 @@
+"""Follows log files, and counts their error lines."""

@@ -1,0 +1,82 @@
+"""Reads one memory-limited cgroup as a pool."""
+
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from headroom.core.facts import Fact
+from headroom.core.facts.memory import OomKills, Pressure
+from headroom.core.pools import Pool, PoolId
+from headroom.core.snapshot import Snapshot
+from headroom.sources.base import Reading, Source
+from headroom.sources.memory.cgroup_files import Cgroup, CgroupUsage
+
+REMOVAL_SECONDS = 0.05  # A cgroup loses its files just before its directory.
+
+
+@dataclass(slots=True)
+class LimitedCgroup:
+    """A cgroup with a memory limit, and those above and below it."""
+
+    chain: list[Cgroup]  # The limited cgroup, then its ancestors.
+    below: list[Cgroup] = field(default_factory=list)  # Workers' own cgroups under it.
+
+
+class CgroupSource(Source):
+    """One limited cgroup. What is available is the least that it or any ancestor has."""
+
+    def __init__(self, pool: PoolId, found: LimitedCgroup) -> None:
+        self.name = f"cgroup:{pool.name}"
+        self.pool = pool
+        self.found = found
+        self.needed_at = 0.0
+        self._kills: dict[str, int] = {}
+        self._total_kills = 0
+
+    def read(self, latest: Snapshot) -> Reading:
+        found = self.found
+        try:
+            return self._measure(found)
+        except (FileNotFoundError, ProcessLookupError):
+            time.sleep(REMOVAL_SECONDS if Path(found.chain[0].directory).exists() else 0)
+            if Path(found.chain[0].directory).exists():
+                raise
+            return Reading()  # Removed, with its container.
+
+    def _measure(self, found: LimitedCgroup) -> Reading:
+        own, *above = found.chain
+        usage = own.usage()
+        limits = [(limit, usage) for limit in (own.limit(), usage.inherited_limit) if limit is not None]
+        limits += [(limit, cgroup.usage()) for cgroup in above if (limit := cgroup.limit()) is not None]
+        if not limits:
+            return Reading()
+        pool = Pool(
+            self.pool,
+            capacity=min(limit for limit, _ in limits),
+            used=usage.used,
+            available=max(0, min(limit - shared.used for limit, shared in limits)),
+            parts=_parts(usage),
+            info={"version": str(own.version)},
+        )
+        facts: list[Fact] = []
+        with suppress(ValueError):  # Kernels before 4.13 keep no count.
+            facts.append(OomKills(self.pool, self._count_kills(found)))
+        with suppress(OSError):  # Only version 2 has it, and only with psi=1.
+            facts.append(Pressure(self.pool, *own.pressure()))
+        return Reading(pools=[pool], facts=facts)
+
+    def _count_kills(self, found: LimitedCgroup) -> int:
+        """A running total, since version 1 counts in each cgroup below, and those come and go."""
+        own = found.chain[0]
+        counts = {own.path: own.oom_kills()}
+        for cgroup in found.below if own.version == 1 else ():
+            with suppress(FileNotFoundError):
+                counts[cgroup.path] = cgroup.oom_kills()
+        self._total_kills += sum(max(0, count - self._kills.get(path, 0)) for path, count in counts.items())
+        self._kills = counts
+        return self._total_kills
+
+
+def _parts(usage: CgroupUsage) -> dict[str, int]:
+    return {"shared": usage.shared, "reclaimable_cache": usage.cache}

@@ -1,0 +1,1 @@
+"""The model that each server loads, and its KV cache."""

@@ -1,0 +1,197 @@
+"""Finds the model that each server is loading, or that is waiting for one."""
+
+import os
+import threading
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from headroom.config.model import ModelConfig
+from headroom.core.facts.models import MODELS_SOURCE, Load, LoadProcess, Room, Write
+from headroom.core.launch import Launch, Plan
+from headroom.core.snapshot import Snapshot
+from headroom.core.weights import Model
+from headroom.servers.known.mms import MMS_STORE
+from headroom.sources import procfs
+from headroom.sources.base import Reading, Source
+from headroom.sources.models.reads import OVERDUE_SECONDS, FolderState, ModelKey, ModelReads
+from headroom.sources.models.servers import Place, RunningServer, find_servers
+from headroom.sources.volumes.mounts import volume_of
+from headroom.weights.cache import SizedCache
+from headroom.weights.copies import still_to_copy
+
+MAX_SERVERS = 16
+READ_PATIENCE_SECONDS = 0.2  # Under the sampler's, so that what is ready gets into this sample.
+FIRST_READ_POLL_SECONDS = 0.05
+_NO_SERVER = RunningServer("model", Launch(Plan()), {})
+_WEB_SERVERS = (None, "gunicorn", "uvicorn")
+
+
+def _configured(launch: Launch, config: ModelConfig) -> Launch:
+    stated = {
+        "server": config.server,
+        "dtype": config.dtype,
+        "quantize": config.quantize,
+        "tensor_parallel": config.tensor_parallel,
+        "workers": config.workers,
+        "context": config.context,
+        "fraction": config.gpu_memory_fraction,
+    }
+    plan = replace(launch.plan, **{key: value for key, value in stated.items() if value})  # type: ignore[arg-type]
+    return replace(
+        launch,
+        plan=plan,
+        workers_stated=launch.workers_stated or bool(config.workers),
+        shards_over_all_gpus=launch.shards_over_all_gpus and not config.tensor_parallel,
+    )
+
+
+def _with_unknowns(launch: Launch, config: ModelConfig) -> Launch:
+    """Code that cannot be seen may halve the weights, or spread them over every GPU."""
+    plan = launch.plan
+    if plan.server and not plan.loader.dtype_in_code:
+        return launch
+    return replace(
+        launch, plan=replace(plan, dtype_hidden=True), shards_over_all_gpus=not config.tensor_parallel
+    )
+
+
+def _volume(place: Place, latest: Snapshot) -> Room | None:
+    pool = volume_of(place.path if place.root else os.path.realpath(place.path), latest, place.pid)
+    return Room.of(pool) if pool else None
+
+
+def _key(place: Place, launch: Launch) -> ModelKey:
+    return ModelKey(place.here, launch.plan.loader.prefers, launch.revision)
+
+
+class ModelsSource(Source):
+    name = MODELS_SOURCE
+    follows_workers = True
+    deadline = OVERDUE_SECONDS + 5.0
+
+    def __init__(self, proc: Path, config: ModelConfig) -> None:
+        self._proc, self._config = proc, config
+        self._processes: list[tuple[int, tuple[str, ...]]] = []
+        self._servers: list[RunningServer] = []
+        self._reads = ModelReads()
+        self._closed = threading.Event()
+        # The size of the model that each target has received in full.
+        self._copied: SizedCache[int] = SizedCache(4 * MAX_SERVERS)
+
+    def read(self, latest: Snapshot) -> Reading:
+        if not latest.sources:
+            return Reading()  # Until the workers are known, a loaded model would look like a waiting one.
+        if (processes := [(worker.pid, worker.argv) for worker in latest.workers]) != self._processes:
+            self._processes, self._servers = processes, find_servers(self._proc, latest.workers)[:MAX_SERVERS]
+        candidates = self._candidates(latest)
+        self._follow(candidates, latest)
+        # A server is left out until its model is read: a model that seemed to arrive later would look like
+        # a new load. With nothing at all to report, wait for the first.
+        while not (loads := self._loads(candidates, latest)) and candidates:
+            if self._closed.wait(FIRST_READ_POLL_SECONDS):
+                break
+            self._follow(candidates, latest)
+        notes = [server.note for server in self._servers] + [load.problem for load in loads]
+        if unread := len(candidates) - len(loads):
+            notes.insert(0, f"still reading the models of {unread} of {len(candidates)} servers")
+        return Reading(facts=loads, notes=list(filter(None, notes))[:4])
+
+    def close(self) -> None:
+        self._closed.set()
+        self._reads.close()
+
+    def _candidates(self, latest: Snapshot) -> list[tuple[RunningServer, list[Place]]]:
+        """Each server, with the places where its model may be. The likeliest gets the configured settings."""
+        config, rss = self._config, {worker.pid: worker.rss for worker in latest.workers}
+        own = Place(os.path.abspath(config.path)) if config.path else None
+
+        def likelihood(server: RunningServer) -> tuple[bool, bool, bool, int]:
+            named = bool(own and server.model and server.model.path == own.path)
+            size = sum(rss.get(pid, 0) for pid in server.started)
+            return named, server.launch.plan.server not in _WEB_SERVERS, server.model is not None, size
+
+        main, *others = sorted(self._servers, key=likelihood, reverse=True) or [_NO_SERVER]
+        main = replace(main, model=own or main.model, launch=_configured(main.launch, config))
+        candidates = [(server, [server.model] if server.model else []) for server in (main, *others)]
+        if not any(places for _, places in candidates):
+            usual = [place for path in config.search if os.path.isdir((place := main.at(path)).here)]
+            candidates[0] = main, usual
+        return [
+            (s, places)
+            for s, places in candidates
+            if places or s.launch.plan.server or s.launch.workers_stated
+        ]
+
+    def _keys_to_follow(self, server: RunningServer, places: list[Place]) -> Iterator[ModelKey]:
+        """The places up to the first that is known to hold a model."""
+        for place in places:
+            yield (key := _key(place, server.launch))
+            if (state := self._reads.state(key)) and state.model:
+                return
+
+    def _follow(self, candidates: list[tuple[RunningServer, list[Place]]], latest: Snapshot) -> None:
+        keys = [key for server, places in candidates for key in self._keys_to_follow(server, places)]
+        self._reads.refresh(dict.fromkeys(keys), latest, READ_PATIENCE_SECONDS)
+
+    def _loads(self, candidates: list[tuple[RunningServer, list[Place]]], latest: Snapshot) -> list[Load]:
+        """The loads of the servers whose models have been read."""
+        loads = []
+        for server, places in candidates:
+            states = [self._reads.state(key) for key in self._keys_to_follow(server, places)]
+            if not places:
+                loads.append(self._load(server, None, latest))
+            elif states[-1] and all(states):
+                chosen = len(states) - 1 if states[-1].model else 0
+                loads.append(self._load(replace(server, model=places[chosen]), states[chosen], latest))
+        return loads
+
+    def _load(self, server: RunningServer, folder: FolderState | None, latest: Snapshot) -> Load:
+        processes = {}
+        for pid in server.started:
+            try:
+                shared = procfs.shared_rss(self._proc, pid)
+            except (OSError, ValueError, IndexError):
+                continue  # It has exited.
+            processes[pid] = LoadProcess(shared, server.is_young(pid))
+        launch = _with_unknowns(server.launch, self._config)
+        load = Load(server.name, launch, processes, visible_gpus=server.visible_gpus)
+        if server.model is None or folder is None:
+            return load
+        writes = tuple(self._writes(server, server.model, folder, latest))
+        return replace(
+            load, path=server.model.path, model=folder.model, problem=folder.problem, writes=writes
+        )
+
+    def _copy_target(
+        self, server: RunningServer, place: Place, model: Model, latest: Snapshot
+    ) -> Place | None:
+        if self._config.copy_to:
+            return Place(os.path.abspath(self._config.copy_to))
+        if any(w.pid in server.started and w.server and not w.launcher for w in latest.workers):
+            return None  # Servers start their workers only once the files are in place.
+        if model.archived:
+            return server.at(server.launch.unpacks_to) if server.launch.unpacks_to else None
+        # Only the releases of SageMaker's toolkit that copy the model make this folder, just before they do.
+        store = server.at(MMS_STORE)
+        elsewhere = not place.path.startswith(MMS_STORE)
+        return (
+            store
+            if elsewhere and server.launch.plan.server in (None, "mms") and os.path.isdir(store.here)
+            else None
+        )
+
+    def _writes(
+        self, server: RunningServer, place: Place, folder: FolderState, latest: Snapshot
+    ) -> Iterator[Write]:
+        if (model := folder.model) is None:
+            return
+        if not model.archived:
+            volume = _volume(place, folder.snapshot if model.missing_bytes else latest)
+            yield Write("download", place.path, model.missing_bytes, volume or _volume(place, latest))
+        if target := self._copy_target(server, place, model, latest):
+            done = self._copied.get(target.here) == model.disk_bytes
+            size = 0 if done else still_to_copy(model, target.here, source=place.here)
+            if not size:
+                self._copied.put(target.here, model.disk_bytes)
+            yield Write("unpack" if model.archived else "copy", target.path, size, _volume(target, latest))

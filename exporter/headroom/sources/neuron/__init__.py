@@ -1,0 +1,1 @@
+"""AWS Inferentia and Trainium devices."""

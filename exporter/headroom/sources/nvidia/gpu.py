@@ -1,0 +1,171 @@
+"""One NVIDIA GPU: its memory, or that of its MIG instances, and the processes that hold it."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import pynvml
+
+from headroom.core.pools import Pool, PoolId
+from headroom.core.snapshot import Snapshot
+from headroom.core.text import printable
+from headroom.core.workers import Holding
+from headroom.sources.allotted import Allotted
+from headroom.sources.base import Reading, Source, SourceError
+from headroom.sources.nvidia.driver import Driver, Handle, describe
+
+LAYOUT_SECONDS = 10.0  # MIG instances can be made and destroyed at any time.
+PROCESS_SECONDS = 0.9  # Faster sampling adds only memory calls; just under 1 s, to allow for jitter.
+LEVEL_PROCESS_SECONDS = 5.0  # While the total stands still, its shares hardly move.
+
+_NOT_OFFERED = (
+    pynvml.NVML_ERROR_NOT_SUPPORTED,
+    pynvml.NVML_ERROR_NO_PERMISSION,
+    pynvml.NVML_ERROR_FUNCTION_NOT_FOUND,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class _Partition:
+    """A whole GPU, or a MIG GPU instance, whose compute instances each have a handle but share its memory."""
+
+    pool: PoolId
+    handles: list[Handle]
+    info: dict[str, str]
+
+
+class GpuSource(Source):
+    def __init__(self, driver: Driver, number: int, allotted: Allotted | None = None) -> None:
+        self.name = f"nvidia:{number}"
+        self._driver = driver
+        self._number = number
+        self._allotted = allotted
+        self._minor: int | None = None  # The N of /dev/nvidiaN, which need not follow NVML's order.
+        self._generation = 0
+        self._was_measured = False
+        self._used_at_listing: list[int] = []
+        self._partitions: list[_Partition] = []
+        self._layout_at = -math.inf
+        self._processes = Reading()
+        self._processes_at = -math.inf
+
+    def read(self, latest: Snapshot) -> Reading:
+        with self._driver.in_use():
+            try:
+                reading = self._read(latest.time) if self._is_wanted(latest) else Reading()
+            except pynvml.NVMLError as error:
+                self._layout_at = -math.inf
+                # A GPU that was measured, and now cannot be, is down whatever the reason.
+                if error.value != pynvml.NVML_ERROR_NO_PERMISSION or self._was_measured:
+                    self._driver.failing.add(self._number)
+                    raise SourceError(describe(error)) from None
+                reading = Reading(notes=[f"not watched ({describe(error)})"])
+        self._driver.failing.discard(self._number)
+        return reading
+
+    def _is_wanted(self, latest: Snapshot) -> bool:
+        if self._allotted is None:
+            return True
+        if self._minor is None:
+            self._minor = pynvml.nvmlDeviceGetMinorNumber(self._driver.find(self._number))
+        return self._minor in self._allotted.numbers(latest)
+
+    def _read(self, now: float) -> Reading:
+        if self._generation == self._driver.generation and now < self._layout_at + LAYOUT_SECONDS:
+            try:
+                return self._measure(now)
+            except pynvml.NVMLError as error:
+                if error.value not in (pynvml.NVML_ERROR_INVALID_ARGUMENT, pynvml.NVML_ERROR_NOT_FOUND):
+                    raise  # Those two mean that a MIG instance has gone.
+        self._partitions = self._find_partitions()
+        self._generation, self._layout_at, self._processes_at = self._driver.generation, now, -math.inf
+        return self._measure(now)
+
+    def _find_partitions(self) -> list[_Partition]:
+        gpu = self._driver.find(self._number)
+        if not _in_mig_mode(gpu):
+            return [self._partition(str(self._number), [gpu])]
+        instances: dict[int, list[Handle]] = {}
+        for index in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(gpu)):
+            try:
+                handle = pynvml.nvmlDeviceGetMigDeviceHandleByIndex(gpu, index)
+            except (pynvml.NVMLError_NotFound, pynvml.NVMLError_NoPermission):
+                continue
+            instances.setdefault(pynvml.nvmlDeviceGetGpuInstanceId(handle), []).append(handle)
+        return [self._partition(f"{self._number}/mig{id_}", handles) for id_, handles in instances.items()]
+
+    def _partition(self, name: str, handles: list[Handle]) -> _Partition:
+        info = {
+            "model": printable(pynvml.nvmlDeviceGetName(handles[0])),
+            "uuid": printable(pynvml.nvmlDeviceGetUUID(handles[0])),
+        }
+        return _Partition(PoolId("gpu", name), handles, info)
+
+    def _measure(self, now: float) -> Reading:
+        if not self._partitions:
+            return Reading(notes=["MIG is on, but headroom can see no instance"])
+        try:
+            pools = [_read_pool(partition) for partition in self._partitions]
+        except pynvml.NVMLError_NotSupported:
+            if self._was_measured:
+                raise
+            return Reading(notes=["reports no memory of its own; an integrated GPU uses the host's"])
+        self._was_measured = True
+        used = [pool.used for pool in pools]
+        wait = LEVEL_PROCESS_SECONDS if used == self._used_at_listing else PROCESS_SECONDS
+        if now >= self._processes_at + wait:
+            self._processes, self._processes_at, self._used_at_listing = self._read_processes(), now, used
+        return Reading(pools=pools, holdings=self._processes.holdings, notes=self._processes.notes)
+
+    def _read_processes(self) -> Reading:
+        unknown = "workers' shares are unknown"
+        if not self._driver.reports_our_pids:
+            version = printable(self._driver.version)
+            return Reading(notes=[f"{unknown}: driver {version} gives the host's PIDs; share that namespace"])
+        try:
+            listed = [
+                (partition.pool, process)
+                for partition in self._partitions
+                for handle in partition.handles
+                for process in _list_processes(handle)
+            ]
+        except pynvml.NVMLError as error:
+            # A list that outgrew its buffer, say, is no reason to lose the memory figure.
+            if error.value == pynvml.NVML_ERROR_GPU_IS_LOST:
+                raise
+            return Reading(notes=[f"{unknown} (NVML: {error})"])
+        holdings = [
+            Holding(pool, process.pid, process.usedGpuMemory)
+            for pool, process in listed
+            if process.usedGpuMemory is not None
+        ]
+        withheld = len(holdings) < len(listed)
+        return Reading(holdings=holdings, notes=[f"some {unknown}: the driver gives no size"] * withheld)
+
+
+def _in_mig_mode(gpu: Handle) -> bool:
+    try:
+        current, _pending = pynvml.nvmlDeviceGetMigMode(gpu)
+    except pynvml.NVMLError as error:
+        if error.value in _NOT_OFFERED:
+            return False
+        raise
+    return bool(current == pynvml.NVML_DEVICE_MIG_ENABLE)
+
+
+def _read_pool(partition: _Partition) -> Pool:
+    try:
+        memory = pynvml.nvmlDeviceGetMemoryInfo(partition.handles[0], pynvml.nvmlMemory_v2)
+        parts = {"reserved": memory.reserved}
+    except (pynvml.NVMLError_FunctionNotFound, pynvml.NVMLError_NotSupported):
+        # Before driver 510, the reserve cannot be told from what is used.
+        memory, parts = pynvml.nvmlDeviceGetMemoryInfo(partition.handles[0]), {}
+    used = max(memory.total - memory.free - parts.get("reserved", 0), 0)
+    return Pool(partition.pool, memory.total, used, memory.free, parts=parts, info=partition.info)
+
+
+def _list_processes(handle: Handle) -> Any:
+    try:
+        return pynvml.nvmlDeviceGetComputeRunningProcesses_v3(handle)
+    except pynvml.NVMLError_FunctionNotFound:
+        return pynvml.nvmlDeviceGetComputeRunningProcesses_v2(handle)

@@ -1,0 +1,1 @@
+"""Request sizes, and the limits on them."""

@@ -1,0 +1,205 @@
+"""Reads every source, none able to stall another, and joins the readings into one snapshot."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+
+from headroom.config.schema import Config
+from headroom.core.clock import Clock
+from headroom.core.facts.memory import Membership
+from headroom.core.pools import HOST_MEMORY, PoolId
+from headroom.core.snapshot import Snapshot, SourceHealth
+from headroom.core.text import printable
+from headroom.core.workers import Worker
+from headroom.sources.base import Reading, Source, SourceError
+from headroom.sources.discover import pool_sources
+from headroom.sources.runners import Runners
+
+PATIENCE_SECONDS = 0.25  # A slower read is picked up by a later sample.
+MAX_ROUNDS = 4  # Workers, then what follows them, then the sources found by those.
+RETRY_SECONDS = 5.0
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class _Result:
+    reading: Reading = field(default_factory=Reading)  # The last good one.
+    error: str | None = None
+    time: float = 0.0
+    seconds: float = 0.0
+
+
+@dataclass(slots=True, eq=False)
+class _ScheduledSource:
+    source: Source
+    result: _Result | None = None
+    started: float = -float("inf")
+    busy: bool = False
+    children: dict[str, "_ScheduledSource"] = field(default_factory=dict)
+
+    def is_due(self, now: float) -> bool:
+        period = self.source.period
+        if self.result and self.result.error and self.result.seconds < PATIENCE_SECONDS:
+            period = min(period, RETRY_SECONDS)
+        # The margin keeps a period equal to the interval from skipping every other sample.
+        return not self.busy and now - self.started >= period * 0.95
+
+    def walk(self) -> Iterator["_ScheduledSource"]:
+        yield self
+        for child in self.children.values():
+            yield from child.walk()
+
+
+class Sampler:
+    def __init__(self, sources: Iterable[Source], clock: Clock) -> None:
+        self._roots = [_ScheduledSource(source) for source in sources]
+        self._clock = clock
+        self._runners = Runners()
+        self._latest = Snapshot(clock.now())
+
+    def sample(self, patience: float = PATIENCE_SECONDS, everything: bool = False) -> Snapshot:
+        """Read the sources that are due or, with `everything`, all that are not still being read."""
+        now = self._clock.now()
+        due = [slot for slot in self._slots() if slot.is_due(now) or (everything and not slot.busy)]
+        for _ in range(MAX_ROUNDS):
+            self._runners.run([self._start(slot) for slot in due], patience)
+            before = self._latest
+            found = [child for slot in list(self._slots()) for child in _adopt_children(slot)]
+            self._latest = _assemble(list(self._slots()), self._clock.now())
+            due = found
+            if [w.pid for w in before.workers] != [w.pid for w in self._latest.workers]:
+                due += [
+                    s for s in self._slots() if s.source.follows_workers and not s.busy and s not in found
+                ]
+            if not due:
+                break
+        return self._latest
+
+    def replace(self, sources: Iterable[Source]) -> None:
+        """Read these from now on. One that was being read already keeps its state."""
+        slots = {id(slot.source): slot for slot in self._roots}
+        self._roots = [slots.pop(id(source), _ScheduledSource(source)) for source in sources]
+        by_name = {slot.source.name: slot.source for slot in self._roots}
+        for slot in slots.values():
+            if successor := by_name.get(slot.source.name):
+                successor.inherit(slot.source)
+            _close(slot)
+
+    def close(self) -> None:
+        self._runners.close()
+        for slot in self._roots:
+            _close(slot)
+
+    def _slots(self) -> Iterator[_ScheduledSource]:
+        return (slot for root in self._roots for slot in root.walk())
+
+    def _start(self, slot: _ScheduledSource) -> Callable[[], None]:
+        slot.busy, slot.started = True, self._clock.now()
+        latest = self._latest
+
+        def read() -> None:
+            began = self._clock.now()
+            try:
+                reading, error = slot.source.read(latest), None
+            except Exception as cause:
+                reading, error = slot.result.reading if slot.result else Reading(), _describe(cause)
+                log.debug("source %s failed", slot.source.name, exc_info=True)
+            ended = self._clock.now()
+            slot.result, slot.busy = _Result(reading, error, ended, ended - began), False
+
+        return read
+
+
+def _adopt_children(slot: _ScheduledSource) -> list[_ScheduledSource]:
+    """Match a source's children to its last reading, and return the new ones."""
+    listed = {child.name: child for child in slot.result.reading.children} if slot.result else {}
+    if listed.keys() == slot.children.keys():
+        return []
+    for name in slot.children.keys() - listed.keys():
+        _close(slot.children.pop(name))
+    new = {name: _ScheduledSource(child) for name, child in listed.items() if name not in slot.children}
+    slot.children |= new
+    return list(new.values())
+
+
+def _close(root: _ScheduledSource) -> None:
+    for slot in reversed(list(root.walk())):
+        try:
+            slot.source.close()
+        except Exception as error:
+            log.warning("source %s did not close: %s", slot.source.name, _describe(error))
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, SourceError):
+        return printable(str(error))
+    if isinstance(error, OSError) and error.strerror:
+        return printable(f"{error.filename}: {error.strerror}" if error.filename else error.strerror)
+    return printable(f"{type(error).__name__}: {error}")
+
+
+def _health(slot: _ScheduledSource, result: _Result | None, now: float) -> SourceHealth | None:
+    """None while a source's first read is within its deadline."""
+    waited = now - slot.started
+    if slot.busy and waited > slot.source.deadline:
+        return SourceHealth(f"no answer within {slot.source.deadline:g} s", waited)
+    if result is None:
+        return None
+    return SourceHealth(result.error, result.seconds, tuple(map(printable, result.reading.notes)))
+
+
+def _assemble(slots: list[_ScheduledSource], now: float) -> Snapshot:
+    sources, current = {}, []
+    unknown: set[PoolId] = set()
+    for slot in slots:
+        result = slot.result
+        if health := _health(slot, result, now):
+            sources[slot.source.name] = health
+        if health and result and health.error:
+            unknown.update((pool.id for pool in result.reading.pools), result.reading.unknown_pools)
+        elif result:
+            current.append(result)
+            unknown.update(result.reading.unknown_pools)
+
+    readings = [result.reading for result in current]
+    facts = tuple(fact for reading in readings for fact in reading.facts)
+    cgroups = next((fact.pools for fact in facts if isinstance(fact, Membership)), {})
+    workers = tuple(
+        replace(worker, cgroup=cgroups[worker.pid]) if worker.pid in cgroups else worker
+        for reading in readings
+        for worker in reading.workers
+    )
+    return Snapshot(
+        time=now,
+        pools={pool.id: pool for reading in readings for pool in reading.pools},
+        read_at={pool.id: result.time for result in current for pool in result.reading.pools},
+        unknown_pools=frozenset(unknown),
+        workers=workers,
+        shares=_shares(workers, readings),
+        sources=sources,
+        facts=facts,
+    )
+
+
+def _shares(workers: tuple[Worker, ...], readings: list[Reading]) -> dict[PoolId, dict[str, int]]:
+    shares: defaultdict[PoolId, dict[str, int]] = defaultdict(dict)
+    for worker in workers:
+        shares[HOST_MEMORY][worker.name] = worker.rss
+        if worker.cgroup:
+            shares[worker.cgroup][worker.name] = worker.rss
+    owners = {pid: worker.name for worker in workers for pid in worker.pids}
+    for holding in (holding for reading in readings for holding in reading.holdings):
+        if owner := owners.get(holding.pid):
+            shares[holding.pool][owner] = shares[holding.pool].get(owner, 0) + holding.size
+    return dict(shares)
+
+
+def sample_once(config: Config) -> Snapshot:
+    """This machine now, for commands that look once. Waits for slow sources until they count as down."""
+    sampler = Sampler(pool_sources(config), Clock())
+    try:
+        return sampler.sample(patience=Source.deadline + 0.1)
+    finally:
+        sampler.close()

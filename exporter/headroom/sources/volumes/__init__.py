@@ -1,0 +1,1 @@
+"""Filesystems, and directories with a size limit."""

@@ -1,0 +1,1 @@
+"""Finds the workers, names them and measures their memory."""

@@ -1,0 +1,147 @@
+"""The memory of each worker."""
+
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from headroom.config.workers import Workers
+from headroom.core.facts.command import WrappedCommand
+from headroom.core.pods import container_named
+from headroom.core.snapshot import Snapshot
+from headroom.core.workers import CHILDREN_SUFFIX, Worker
+from headroom.sources import procfs
+from headroom.sources.base import Reading, Source
+from headroom.sources.containers import container_id, list_containers
+from headroom.sources.memory.cgroup_files import parse_membership
+from headroom.sources.workers.names import Member, WorkerRegistry
+from headroom.sources.workers.processes import ProcessTable
+
+PSS_PERIOD_SECONDS = 30.0
+PSS_CPU_SHARE = 0.001
+
+
+class PssSource(Source):
+    """Apart from RSS, because the kernel walks every page for it while holding the worker's memory map."""
+
+    name = "workers:pss"
+    deadline = 60.0
+
+    def __init__(self, proc: Path) -> None:
+        self._proc = proc
+        self.by_pid: dict[int, int] = {}
+
+    def read(self, latest: Snapshot) -> Reading:
+        started = time.thread_time()
+        by_pid, notes = {}, []
+        for pid in (pid for worker in latest.workers for pid in worker.pids):
+            try:
+                by_pid[pid] = procfs.pss(self._proc, pid)
+            except PermissionError:
+                notes = ["PSS is unknown for other users' workers; it needs CAP_SYS_PTRACE"]
+            except (OSError, ValueError):
+                continue  # It has exited.
+        self.by_pid = by_pid
+        if latest.workers:
+            self.period = max(PSS_PERIOD_SECONDS, (time.thread_time() - started) / PSS_CPU_SHARE)
+        return Reading(notes=notes)
+
+
+class WorkersSource(Source):
+    name = "workers"
+
+    def __init__(self, proc: Path, settings: Workers, containers_dir: Path | None = None) -> None:
+        self._proc = proc
+        self._containers_dir = containers_dir
+        self._containers: dict[str, str] = {}
+        self._table = ProcessTable(proc)
+        self._roster = WorkerRegistry(settings, self._read_variable)
+        self._members: list[Member] = []
+        self._watched: set[int] = set()
+        self._roster_is_stale = True
+        self._pss = PssSource(proc)
+
+    def read(self, latest: Snapshot) -> Reading:
+        changed = self._table.refresh(self._watched)
+        self._roster_is_stale = self._roster_is_stale or any(map(self._matters, changed))
+        if self._containers_dir:
+            with suppress(OSError):  # The node's own source reports it.
+                before, self._containers = self._containers, list_containers(self._containers_dir)
+                self._roster_is_stale |= before != self._containers
+        if self._roster_is_stale:
+            own_pid = int(os.readlink(self._proc / "self"))
+            self._members = self._roster.update(self._table.processes, own_pid, self._container_of)
+            self._watched = {pid for m in self._members for pid in (m.process.pid, *m.helpers)}
+            self._roster_is_stale = False
+
+        workers = []
+        for member in self._members:
+            if own := self._measure([member.process.pid]):
+                workers.append(self._worker(member, own, of_helpers=False))
+            if helpers := self._measure(member.helpers):
+                workers.append(self._worker(member, helpers, of_helpers=True))
+        return Reading(workers=workers, notes=self._notes(latest), children=[self._pss])
+
+    def inherit(self, previous: Source) -> None:
+        if isinstance(previous, WorkersSource):
+            self._roster.inherit(previous._roster)
+
+    def _matters(self, pid: int) -> bool:
+        process = self._table.processes.get(pid)
+        if pid in self._watched or process is None:
+            return pid in self._watched
+        return process.parent in self._watched or self._roster.may_want(process)
+
+    def _measure(self, pids: list[int]) -> dict[int, int]:
+        sizes = {}
+        for pid in pids:
+            try:
+                size = procfs.rss(self._proc, pid)
+            except (FileNotFoundError, ProcessLookupError):
+                size = 0
+            if size:
+                sizes[pid] = size
+            elif self._table.has_exited(pid):
+                self._roster_is_stale = True
+        return sizes
+
+    def _worker(self, member: Member, sizes: dict[int, int], *, of_helpers: bool) -> Worker:
+        known = self._pss.by_pid
+        pss = sum(known[pid] for pid in sizes) if sizes.keys() <= known.keys() else None
+        pids = tuple(sizes)
+        return Worker(
+            name=member.name + CHILDREN_SUFFIX if of_helpers else member.name,
+            server=None if of_helpers else member.role.server or None,
+            pid=pids[0],
+            rss=sum(sizes.values()),
+            pss=pss,
+            pids=pids,
+            launcher=member.role.launcher and not of_helpers,
+            argv=() if of_helpers else member.process.argv,
+            role=member.role.name,
+            slot=member.slot,
+            container=container_named(member.container),
+            helpers_of=member.name if of_helpers else None,
+        )
+
+    def _notes(self, latest: Snapshot) -> list[str]:
+        # The end of the command that `headroom run` wraps is no news. The first sample says which that is.
+        wrapped = {command.pid for command in latest.facts_of(WrappedCommand)}
+        gone = [pid for pid in self._roster.missing_roots() if latest.sources and pid not in wrapped]
+        notes = [f"process {pid}, given as a root to watch, has exited" for pid in gone]
+        if self._roster.unlisted:
+            notes.append(f"{self._roster.unlisted} more workers are not listed; raise workers.limit")
+        return notes
+
+    def _container_of(self, pid: int) -> str:
+        with suppress(OSError):
+            if self._containers and (
+                place := parse_membership(procfs.read_bytes(f"{self._proc}/{pid}/cgroup"))
+            ):
+                return self._containers.get(container_id(place[1]) or "", "")
+        return ""
+
+    def _read_variable(self, pid: int, name: str) -> str | None:
+        with suppress(OSError):
+            return procfs.environment(self._proc, pid).get(name)
+        return None

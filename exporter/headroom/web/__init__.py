@@ -1,0 +1,1 @@
+"""The HTTP server, its logins, the status document and the status page."""

@@ -1,0 +1,68 @@
+"""What each path answers."""
+
+import gzip
+from collections.abc import Callable
+from http import HTTPStatus
+from itertools import chain
+from urllib.parse import parse_qs
+
+from prometheus_client.exposition import choose_encoder, gzip_accepted
+
+from headroom.analysis.failures.text import readiness_answer
+from headroom.analysis.report import Report
+from headroom.metrics import collector as metrics
+from headroom.metrics import process as process_metrics
+from headroom.metrics.families import exposition
+from headroom.web.page.files import page_files
+from headroom.web.server import Request, Response, plain
+from headroom.web.status import build_status, encode_status
+
+GZIP_LEVEL = 1  # The fastest: metrics are so repetitive that more effort gains little.
+
+
+class Routes:
+    """Answers each path from the latest report."""
+
+    def __init__(
+        self,
+        latest: Callable[[], Report],
+        health_problem: Callable[[], str | None],
+        now: Callable[[], float],
+        history: Callable[[], Response],
+    ) -> None:
+        self._now = now
+        self._latest = latest
+        self._health_problem = health_problem
+        self._paths: dict[str, Callable[[], Response]] = {
+            "/healthz": self._health,
+            "/readyz": self._readiness,
+            "/api/v1/status": self._status,
+            "/api/v1/history": history,
+        }
+        self._page = page_files()
+
+    def respond(self, request: Request) -> Response:
+        if request.path == "/metrics":
+            return self._metrics(request)
+        if answer := self._paths.get(request.path) or self._page.get(request.path):
+            return answer()
+        return plain(HTTPStatus.NOT_FOUND, f"Not found. Try /, /metrics, {', '.join(self._paths)}")
+
+    def _metrics(self, request: Request) -> Response:
+        encode, content_type = choose_encoder(request.headers.get("accept", ""))
+        families = chain(metrics.families(self._latest()), process_metrics.families())
+        body = exposition(families, encode, parse_qs(request.query).get("name[]", ()))
+        headers = {"Vary": "Accept, Accept-Encoding"}
+        if gzip_accepted(request.headers.get("accept-encoding", "")):
+            body, headers["Content-Encoding"] = gzip.compress(body, GZIP_LEVEL), "gzip"
+        return Response(body, content_type=content_type, headers=headers)
+
+    def _health(self) -> Response:
+        problem = self._health_problem()
+        return plain(HTTPStatus.SERVICE_UNAVAILABLE, problem) if problem else plain(HTTPStatus.OK, "ok")
+
+    def _readiness(self) -> Response:
+        return plain(*readiness_answer(self._latest().failures.readiness, self._now()))
+
+    def _status(self) -> Response:
+        return Response(encode_status(build_status(self._latest())), content_type="application/json")

@@ -1,0 +1,167 @@
+"""The document behind `/api/v1/status` and `headroom status`."""
+
+import math
+import socket
+
+import msgspec
+
+from headroom import __version__
+from headroom.alerts.state import Episode
+from headroom.analysis.failures.report import Failure
+from headroom.analysis.fit.tracker import FitView
+from headroom.analysis.report import Report
+from headroom.analysis.requests import RequestsView
+from headroom.core.pools import HOST_MEMORY, Pool, PoolId
+from headroom.core.snapshot import Snapshot
+from headroom.core.text import printable
+from headroom.core.workers import Worker
+
+
+class PoolStatus(msgspec.Struct, frozen=True, kw_only=True):
+    """Amounts are in `unit`. All are null while the pool's source is down."""
+
+    kind: str
+    pool: str
+    unit: str
+    capacity: int | None = None
+    used: int | None = None
+    available: int | None = None
+    peak_used: int | None = None
+    seconds_left: float | None = None
+    seconds_left_low: float | None = None
+    seconds_left_high: float | None = None
+    read_only: bool = False
+    parts: dict[str, int] = {}
+    info: dict[str, str] = {}
+    workers: dict[str, int] = {}
+
+    @property
+    def free_share(self) -> float | None:
+        if self.capacity is None or self.available is None:
+            return None
+        return self.available / self.capacity if self.capacity else 0.0
+
+
+class WorkerStatus(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    server: str | None
+    pid: int
+    rss_bytes: int
+    pss_bytes: int | None
+    cgroup: str | None
+    devices: dict[str, int]  # Bytes held of each GPU or Neuron pool.
+
+
+class AlertStatus(msgspec.Struct, frozen=True, kw_only=True):
+    alert: str
+    severity: str
+    labels: dict[str, str]
+    start: float
+    summary: str
+    description: str
+    remedies: tuple[str, ...]
+
+
+class SourceStatus(msgspec.Struct, frozen=True, kw_only=True):
+    source: str
+    up: bool
+    error: str | None
+    notes: tuple[str, ...]
+
+
+class Status(msgspec.Struct, frozen=True, kw_only=True):
+    version: str
+    host: str
+    time: float
+    pools: list[PoolStatus]  # Tightest first.
+    workers: list[WorkerStatus]
+    alerts: list[AlertStatus]
+    failures: list[Failure] = []  # Newest first.
+    ready: bool = True
+    sources: list[SourceStatus]
+    requests: RequestsView
+    fit: FitView
+
+
+def encode_status(status: Status) -> bytes:
+    # msgspec refuses subclasses, and settings carry Size and Duration into the views.
+    return msgspec.json.encode(status, enc_hook=lambda n: int(n) if isinstance(n, int) else float(n))
+
+
+def build_status(report: Report) -> Status:
+    snapshot = report.snapshot
+    pools = [_pool(pool, report) for pool in snapshot.pools.values()]
+    pools += [PoolStatus(kind=p.kind, pool=p.name, unit=p.unit) for p in sorted(snapshot.unknown_pools)]
+    paging = {e.finding.pool for e in report.firing if e.finding.alert.severity == "critical"}
+    return Status(
+        version=__version__,
+        host=printable(socket.gethostname()),
+        time=snapshot.time + report.wall_offset,
+        pools=sorted(pools, key=lambda pool: _tightness(pool, paging)),
+        failures=[failure.on_wall_clock(report.wall_offset) for failure in report.failures.reports],
+        ready=report.failures.readiness.is_ready(snapshot.time),
+        workers=[_worker(worker, snapshot) for worker in snapshot.workers],
+        alerts=[_alert(episode, report.wall_offset) for episode in report.firing],
+        fit=report.assessment.fit,
+        requests=report.assessment.requests,
+        sources=[
+            SourceStatus(source=name, up=health.error is None, error=health.error, notes=health.notes)
+            for name, health in snapshot.sources.items()
+        ],
+    )
+
+
+def _tightness(pool: PoolStatus, paging: set[PoolId | None]) -> tuple[bool, bool, bool, float, float]:
+    """Paging, then unknown, then the soonest to run out, then the least room; read-only pools last."""
+    is_paging = any(other == (pool.kind, pool.pool, pool.unit) for other in paging)
+    soon = pool.seconds_left if pool.seconds_left is not None else math.inf
+    return not is_paging, pool.free_share is not None, pool.read_only, soon, pool.free_share or 0.0
+
+
+def _pool(pool: Pool, report: Report) -> PoolStatus:
+    outlook = report.assessment.outlooks.get(pool.id)
+    return PoolStatus(
+        kind=pool.id.kind,
+        pool=pool.id.name,
+        unit=pool.id.unit,
+        capacity=pool.capacity,
+        used=pool.used,
+        available=pool.available,
+        peak_used=outlook.peak_used if outlook else None,
+        seconds_left=outlook.seconds_left if outlook else None,
+        seconds_left_low=outlook.seconds_left_low if outlook else None,
+        seconds_left_high=outlook.seconds_left_high if outlook else None,
+        read_only=pool.read_only,
+        parts=dict(pool.parts),
+        info={key: printable(value) for key, value in pool.info.items()},
+        workers=dict(report.snapshot.shares.get(pool.id, {})),
+    )
+
+
+def _worker(worker: Worker, snapshot: Snapshot) -> WorkerStatus:
+    return WorkerStatus(
+        name=worker.name,
+        server=worker.server,
+        pid=worker.pid,
+        rss_bytes=worker.rss,
+        pss_bytes=worker.pss,
+        cgroup=worker.cgroup.name if worker.cgroup else None,
+        devices={
+            str(pool): shares[worker.name]
+            for pool, shares in snapshot.shares.items()
+            if pool not in (HOST_MEMORY, worker.cgroup) and worker.name in shares
+        },
+    )
+
+
+def _alert(episode: Episode, wall_offset: float) -> AlertStatus:
+    finding = episode.finding
+    return AlertStatus(
+        alert=finding.alert.name,
+        severity=finding.alert.severity,
+        labels=finding.case_labels,
+        start=episode.start + wall_offset,
+        summary=finding.alert.summary,
+        description=printable(finding.description),
+        remedies=tuple(map(printable, finding.advice)),
+    )
