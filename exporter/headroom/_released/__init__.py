@@ -1,0 +1,1 @@
+"""Released functions and classes that were replaced, as thin layers over what replaced them."""
