@@ -17,11 +17,10 @@ from headroom.servers.settings import Settings
 PACKAGE = Path(headroom.__file__).parent
 MANUAL = Path(__file__).parents[2] / "docs"
 STILL_NAMING_SERVERS = {
+    "_moved.py",
     "_released/servers.py",
-    "commands/run.py",
-    "logs/signatures.py",
-    "servers/loading.py",
-    "sources/models.py",
+    "errorlogs/signatures.py",
+    "sources/models/source.py",
 }
 
 

@@ -1,6 +1,6 @@
 """A failure's report, and the answer of `/readyz`, as text."""
 
-import time
+from datetime import datetime, timezone
 from http import HTTPStatus
 
 from headroom.analysis.failures.readiness import Verdict
@@ -13,7 +13,7 @@ TERMINATION_MESSAGE_BYTES = 4096  # The kubelet keeps no more.
 
 def report_lines(failure: Failure, max_samples: int | None = None) -> list[str]:
     """The summary, then a labelled line for each part, the usage last. All are printable."""
-    when = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(failure.time))
+    when = f"{datetime.fromtimestamp(failure.time, timezone.utc):%Y-%m-%dT%H:%M:%SZ}"
     when += " (before headroom last started)" if failure.previous_run else ""
     when += f", {failure.count} times" if failure.count > 1 else ""
     lines = [failure.summary, f"Cause: {failure.cause} ({failure.certainty}), at {when}"]
