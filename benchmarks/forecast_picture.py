@@ -1,4 +1,4 @@
-"""Draws the picture in docs/forecasting.md, by replaying a generated leak under garbage collection.
+"""Draws the picture in docs/internals/forecasting.md, by replaying a generated leak under garbage collection.
 
 python benchmarks/forecast_picture.py
 """

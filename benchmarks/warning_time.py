@@ -3,7 +3,7 @@
     python benchmarks/warning_time.py
 
 It needs what the tests need, with Debian's prometheus-node-exporter and prometheus-process-exporter, and
-takes about six minutes. docs/warning-time.md has the method. It exits with 1 if headroom misses a target.
+takes about six minutes. docs/measurements.md has the method. It exits with 1 if headroom misses a target.
 """
 
 import argparse
@@ -124,7 +124,7 @@ def report_twins(prometheus, twins):
 
 
 def is_credible(left, consumed, rate):
-    """The bar that docs/forecasting.md sets for smooth growth, on the writer's own figures."""
+    """The bar that docs/internals/forecasting.md sets for smooth growth, on the writer's own figures."""
     return left <= max(0.2 * consumed, min(0.3 * consumed, 10 * rate))
 
 

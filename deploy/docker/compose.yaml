@@ -1,4 +1,4 @@
-# headroom watching this machine, with Prometheus, Alertmanager and Grafana. See docs/docker.md.
+# headroom watching this machine, with Prometheus, Alertmanager and Grafana. See docs/deploying/docker.md.
 name: headroom
 
 services:

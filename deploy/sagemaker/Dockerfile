@@ -1,4 +1,4 @@
-# Adds headroom to an inference image. From the repository's root; see docs/sagemaker.md:
+# Adds headroom to an inference image. From the repository's root; see docs/deploying/sagemaker.md:
 #   docker build -f deploy/sagemaker/Dockerfile -t IMAGE --build-arg BASE=YOUR_IMAGE \
 #     --build-arg SERVER_ENTRYPOINT='python /usr/local/bin/dockerd-entrypoint.py' .
 ARG BASE

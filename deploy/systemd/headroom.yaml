@@ -1,7 +1,7 @@
-# headroom needs no setting. All are in docs/configuration.md. After a change: systemctl reload headroom
+# headroom needs no setting. All are in docs/reference/settings.md. After a change: systemctl reload headroom
 version: 1
 
-# For a Prometheus on another machine; this one needs a restart. See docs/exposure.md for TLS and passwords.
+# For a Prometheus on another machine; this one needs a restart. See docs/guides/tls-and-passwords.md for TLS and passwords.
 # listen: ":9849"
 
 # The server's log, to explain its failures.

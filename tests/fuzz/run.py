@@ -1,4 +1,4 @@
-"""Fuzzes one parser with atheris: run.py TARGET [libFuzzer's flags]. See docs/testing.md."""
+"""Fuzzes one parser with atheris: run.py TARGET [libFuzzer's flags]. See CONTRIBUTING.md."""
 
 import logging
 import sys

@@ -15,7 +15,7 @@ from headroom.servers.registry import DECLARED, SERVERS, read_launch
 from headroom.servers.settings import Settings
 
 PACKAGE = Path(headroom.__file__).parent
-MANUAL = Path(__file__).parents[2] / "docs"
+CONTRIBUTING = Path(__file__).parents[2] / "CONTRIBUTING.md"
 STILL_NAMING_SERVERS = {
     "_moved.py",
     "_released/servers.py",
@@ -108,8 +108,7 @@ print(json.dumps({
 
 
 def example_in_the_manual():
-    pages = "\n".join(page.read_text() for page in MANUAL.rglob("*.md"))
-    return re.search(r'```python\n("""Acme.*?)```', pages, re.DOTALL)[1]
+    return re.search(r'```python\n("""Acme.*?)```', CONTRIBUTING.read_text(), re.DOTALL)[1]
 
 
 @pytest.mark.parametrize(

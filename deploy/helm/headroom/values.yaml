@@ -12,7 +12,7 @@ nvidia:
   enabled: true # Asks NVIDIA's container runtime for NVML. Takes no GPU from the scheduler.
 runtimeClassName: "" # "nvidia", where that runtime is not the default.
 
-# headroom's own settings, as in docs/configuration.md.
+# headroom's own settings, as in docs/reference/settings.md.
 config: {}
 
 # A Secret whose key web.yaml is a Prometheus web configuration. It is mounted at /etc/headroom/web.

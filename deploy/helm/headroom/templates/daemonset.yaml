@@ -1,7 +1,7 @@
 {{- if and .Values.webConfig.tls (not .Values.webConfig.secretName) }}
 {{- fail "webConfig.tls needs webConfig.secretName" }}
 {{- end }}
-{{- $repository := required "set image.repository to where you pushed the image; see docs/docker.md" .Values.image.repository -}}
+{{- $repository := required "set image.repository to where you pushed the image; see docs/deploying/docker.md" .Values.image.repository -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:

@@ -12,7 +12,7 @@ spec:
       labels: {app: tgi}
     spec:
       automountServiceAccountToken: false
-      # runtimeClassName: nvidia # Where NVIDIA's runtime is not the default; see docs/kubernetes.md.
+      # runtimeClassName: nvidia # Where NVIDIA's runtime is not the default; see docs/deploying/kubernetes.md.
       tolerations:
         - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
       containers:

@@ -11,5 +11,5 @@ patches:
   - path: headroom.yaml
 images:
   - name: localhost/headroom
-    newName: localhost/headroom # Where you pushed it; see docs/docker.md.
+    newName: localhost/headroom # Where you pushed it; see docs/deploying/docker.md.
     newTag: 0.1.0

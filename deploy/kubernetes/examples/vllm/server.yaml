@@ -13,7 +13,7 @@ spec:
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false # The Service would set VLLM_PORT, which vLLM reads.
-      # runtimeClassName: nvidia # Where NVIDIA's runtime is not the default; see docs/kubernetes.md.
+      # runtimeClassName: nvidia # Where NVIDIA's runtime is not the default; see docs/deploying/kubernetes.md.
       securityContext: # On the pod, so that the sidecar has the server's user and group.
         runAsUser: 1000
         runAsGroup: 1000

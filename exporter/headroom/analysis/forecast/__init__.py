@@ -1,4 +1,4 @@
-"""Forecasts when one pool runs out, from seconds to weeks ahead. docs/forecasting.md has the method."""
+"""Forecasts when one pool runs out, from seconds to weeks ahead. See docs/internals/forecasting.md."""
 
 from headroom.analysis.forecast.forecaster import Forecaster
 from headroom.analysis.forecast.outlook import Outlook

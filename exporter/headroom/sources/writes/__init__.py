@@ -1,4 +1,4 @@
-"""Names the directory being written on a volume that is falling. docs/writes.md has the method."""
+"""Names the directory being written on a volume that is falling. docs/internals/writes.md has the method."""
 
 from headroom.sources.writes.source import WritesSource
 
