@@ -22,6 +22,7 @@ STILL_NAMING_SERVERS = {
     "errorlogs/signatures.py",
     "sources/models/source.py",
 }
+WORD_LIST = "traffic/vocabulary.py"  # Words that occur in URLs. It knows nothing of what they name.
 
 
 def code_of(path):
@@ -35,6 +36,7 @@ def code_of(path):
 
 def test_only_its_own_module_names_a_server():
     modules = {str(path.relative_to(PACKAGE)): code_of(path).lower() for path in PACKAGE.rglob("*.py")}
+    del modules[WORD_LIST]
     homes = {
         f"servers/known/{name}.py": importlib.import_module(f"{known.__name__}.{name}").SERVER
         for _, name, _ in pkgutil.iter_modules(known.__path__)
