@@ -15,6 +15,7 @@ pytest_plugins = [
     "rigs.namespace",
     "rigs.processes",
     "rigs.prometheus",
+    "rigs.tiers",
 ]
 
 

@@ -11,6 +11,8 @@ import pytest
 from headroom.core.units import MIB
 from rigs import model_files as rig
 
+pytestmark = pytest.mark.extended
+
 GB = 4 * MIB
 SHARDS = {
     f"pytorch_model-0000{n}-of-00005.bin": {f"block.{n}.weight": ("F32", (9 * GB // 4096, 1024))}

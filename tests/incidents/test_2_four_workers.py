@@ -15,6 +15,8 @@ from rigs import model_files as rig
 from rigs.model_server import StandIn
 from rigs.neuron import NeuronSysfs
 
+pytestmark = pytest.mark.extended
+
 WORKER_BYTES, PLATFORM_BYTES, SECONDS_TO_LOAD = 70 * MIB, 70 * MIB, 4
 
 

@@ -5,6 +5,8 @@ import pytest
 from headroom.core.units import GIB, MIB
 from rigs.nvml import Gpu, Nvml
 
+pytestmark = pytest.mark.extended
+
 A100 = int(39.39 * GIB)
 OUT_OF_MEMORY = (
     "Traceback (most recent call last):\n"

@@ -9,7 +9,7 @@ from rigs.agreement import Recording
 from rigs.guest import Guest
 from rigs.guest_daemon import GuestCgroup, GuestDaemon, hog
 
-pytestmark = pytest.mark.timeout(600)
+pytestmark = [pytest.mark.extended, pytest.mark.timeout(600)]
 
 STATE = "--state-dir /scratch/state"
 

@@ -9,6 +9,8 @@ from rigs import model_files as rig
 from rigs.model_server import StandIn
 from rigs.nvml import Gpu, Nvml
 
+pytestmark = pytest.mark.extended
+
 T4 = int(14.58 * GIB)
 MIXTRAL = rig.decoder_config(model_type="mixtral", num_local_experts=2)
 SNAPSHOT = "data/hub/models--org--mixtral/snapshots/0a1b"

@@ -8,6 +8,8 @@ from headroom.core.units import MIB
 from rigs.nginx import shipped_proxy
 from rigs.servers import free_datagram_port, tei_stand_in
 
+pytestmark = pytest.mark.extended
+
 CONFIGURED = 200_000_000
 GROWING = (200_000, 800_000, 1_400_000, 1_800_000)
 FATAL = 2_400_000

@@ -59,6 +59,7 @@ def test_prometheus_gets_the_right_bytes(tmp_path, serve, prometheus, worker):
     promtool_check_metrics(daemon.get("/metrics")[1])
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(("fault", "reason"), [("hang", "no answer within"), ("lost", "GPU is lost")])
 def test_a_faulty_gpu_is_down_alone_and_heals(tmp_path, serve, fault, reason):
     nvml = Nvml(tmp_path, Gpu(used=GIB), Gpu(used=GIB))
@@ -78,6 +79,7 @@ def test_a_faulty_gpu_is_down_alone_and_heals(tmp_path, serve, fault, reason):
     daemon.wait_for(lambda: used(daemon, "gpu", "0") == 3 * GIB and not sources_down(daemon), "healing")
 
 
+@pytest.mark.extended
 def test_a_hung_gpu_holds_off_restarts_but_not_the_exit(tmp_path, serve):
     """The stand-in aborts if NVML is shut down under a call."""
     nvml = Nvml(tmp_path, Gpu(used=GIB), Gpu())
@@ -94,6 +96,7 @@ def test_a_hung_gpu_holds_off_restarts_but_not_the_exit(tmp_path, serve):
     assert daemon.stop() == 0
 
 
+@pytest.mark.extended
 def test_a_crashing_neuron_monitor_is_down_alone_and_heals(tmp_path, serve, worker):
     monitor = NeuronMonitor(tmp_path, report("inf1", {worker: {2: {"constants": GIB}}}))
     daemon = serve("--pid", worker, env=monitor.env | Nvml(tmp_path, Gpu(used=GIB)).env)
@@ -111,6 +114,7 @@ def test_a_crashing_neuron_monitor_is_down_alone_and_heals(tmp_path, serve, work
     daemon.wait_for(lambda: not monitor.is_running(), "the monitor to end")
 
 
+@pytest.mark.extended
 def test_status_sees_both_without_a_daemon(tmp_path):
     monitor = NeuronMonitor(tmp_path, report("inf1", {7: {0: {"tensors": GIB}}}))
 

@@ -27,6 +27,7 @@ def full_volume(namespace, tmp_path):
     return volume
 
 
+@pytest.mark.extended
 def test_needs_no_configuration(serve):
     daemon = serve(isolated=False)
     total = int(Path("/proc/meminfo").read_text().split()[1]) * 1024
@@ -84,6 +85,7 @@ def test_an_alert_is_logged_as_json_and_exported(serve, namespace, full_volume):
     promtool_check_metrics(daemon.get("/metrics")[1])
 
 
+@pytest.mark.extended
 def test_a_denied_permission_blinds_one_source_keeps_its_alert_and_heals(serve, tmp_path):
     cache = tmp_path / "cache"
     cache.mkdir()

@@ -40,6 +40,7 @@ def demo(spawn, tmp_path):
     return start
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(("prefix", "refusal"), HOSTS.values(), ids=HOSTS)
 def test_the_warning_comes_before_the_kernel_refuses(demo, tmp_path, prefix, refusal):
     process, url, children = demo(prefix)
@@ -54,6 +55,7 @@ def test_the_warning_comes_before_the_kernel_refuses(demo, tmp_path, prefix, ref
     assert not any(Path(f"/proc/{child}").exists() for child in children)
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["Ctrl-C", "terminated"])
 @pytest.mark.parametrize("prefix", [prefix for prefix, _ in HOSTS.values()], ids=HOSTS)
 def test_an_interruption_leaves_nothing(demo, tmp_path, prefix, number):
@@ -68,6 +70,7 @@ def test_an_interruption_leaves_nothing(demo, tmp_path, prefix, number):
     assert not any(Path(f"/proc/{child}").exists() for child in children)
 
 
+@pytest.mark.extended
 def test_the_writer_deletes_its_file_when_the_demo_is_killed(demo, tmp_path):
     process, _, _ = demo(NO_USER_NAMESPACES)
     assert list(tmp_path.glob("*/*"))

@@ -7,6 +7,7 @@ import sys
 import zipfile
 from pathlib import Path
 
+import pytest
 import yaml
 
 from headroom.config.load import load_config
@@ -35,6 +36,7 @@ def test_the_wheel_builds_from_what_the_image_copies(tmp_path):
         assert {"headroom/cli/__init__.py", "headroom/runbooks/HeadroomRanOut.md"} <= set(wheel.namelist())
 
 
+@pytest.mark.extended
 def test_the_compose_services_agree_with_each_other(tmp_path):
     files = ("-f", DOCKER / "compose.yaml", "-f", DOCKER / "compose.nvidia.yaml")
     services = json.loads(

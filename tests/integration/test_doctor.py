@@ -57,6 +57,7 @@ NVIDIA = {  # Cards, the kernel's module, NVML's GPUs and error; then the state 
 }
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(("cards", "module", "gpus", "error", "state", "words"), NVIDIA.values(), ids=NVIDIA)
 def test_tells_a_hidden_gpu_from_an_absent_one(tmp_path, cards, module, gpus, error, state, words):
     env = sysfs(tmp_path / "sys", *cards, module=module) | Nvml(tmp_path, *gpus, init_error=error).env
@@ -102,6 +103,7 @@ def test_without_sysfs_nothing_is_called_absent(tmp_path):
     assert "unknown" in text
 
 
+@pytest.mark.extended
 @needs_root
 @pytest.mark.parametrize(
     ("place", "setting"),
@@ -121,6 +123,7 @@ def test_a_check_that_fails_has_not_passed():
     assert "could not be checked" in text
 
 
+@pytest.mark.extended
 @needs_root
 def test_hidepid_is_a_gap():
     # PID 1 is the shell, which has capabilities that headroom lacks. Root's group is exempt by default.
@@ -133,6 +136,7 @@ def test_hidepid_is_a_gap():
     assert (state, fix) == ("gap", fix_for("hidepid", "unit"))
 
 
+@pytest.mark.extended
 @needs_root
 def test_another_users_worker_is_listed_but_closed(spawn):
     worker = spawn("sleep", "300", user=65534)
@@ -144,6 +148,7 @@ def test_another_users_worker_is_listed_but_closed(spawn):
     assert "runAsUser" in closed[2]
 
 
+@pytest.mark.extended
 @needs_root
 def test_each_log_is_really_opened(tmp_path):
     (tmp_path / "open").touch()
@@ -156,6 +161,7 @@ def test_each_log_is_really_opened(tmp_path):
     assert "volumeMounts" in found[3][2]
 
 
+@pytest.mark.extended
 @needs_root
 def test_the_state_directory_is_tried_and_not_made(tmp_path):
     assert doctor("state", "unit", "--state-dir", tmp_path / "a/b")[0][0] == "ok"

@@ -69,6 +69,7 @@ def test_prometheus_scrapes_over_tls_with_a_password(serve, prometheus, tmp_path
     assert server.value('up{job="wrong"}') == 0
 
 
+@pytest.mark.extended
 def test_only_the_probes_answer_without_a_password(serve, tmp_path):
     daemon = serve("--web-config", web_config(tmp_path, basic_auth_users={"me": HASH}))
 
@@ -81,6 +82,7 @@ def test_only_the_probes_answer_without_a_password(serve, tmp_path):
     ]
 
 
+@pytest.mark.extended
 def test_wrong_passwords_are_rationed_and_a_known_one_still_passes(serve, tmp_path):
     costly = bcrypt.hashpw(b"hunter2", bcrypt.gensalt(12)).decode()
     daemon = serve("--web-config", web_config(tmp_path, basic_auth_users={"me": costly}))
@@ -90,6 +92,7 @@ def test_wrong_passwords_are_rationed_and_a_known_one_still_passes(serve, tmp_pa
     assert status_for(daemon, "me:hunter2") == 200
 
 
+@pytest.mark.extended
 def test_a_client_certificate_can_be_required(serve, tmp_path):
     certificate(tmp_path, "client")
     tls = {"client_auth_type": "RequireAndVerifyClientCert", "client_ca_file": "client.crt"}
@@ -102,6 +105,7 @@ def test_a_client_certificate_can_be_required(serve, tmp_path):
     assert tls_get(daemon, context).startswith(b"HTTP/1.1 200")
 
 
+@pytest.mark.extended
 def test_a_renewed_certificate_is_served_and_a_broken_one_is_not(serve, tmp_path):
     daemon = serve("--web-config", web_config(tmp_path, tls={}))
     old = ssl.create_default_context(cafile=tmp_path / "server.crt")
@@ -114,6 +118,7 @@ def test_a_renewed_certificate_is_served_and_a_broken_one_is_not(serve, tmp_path
     daemon.wait_for(lambda: ssl.get_server_certificate(address) == (tmp_path / "server.crt").read_text())
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
@@ -131,6 +136,7 @@ def test_a_file_that_cannot_be_honoured_is_refused(tmp_path, settings, cause):
     assert "hunter2" not in done.stderr
 
 
+@pytest.mark.extended
 def test_an_emptied_file_does_not_open_the_door(serve, tmp_path):
     file = web_config(tmp_path, basic_auth_users={"me": HASH})
     daemon = serve("--web-config", file)

@@ -28,6 +28,7 @@ def failures(daemon, cause):
     return daemon.metric("headroom_failures_total", cause=cause)
 
 
+@pytest.mark.extended
 def test_a_followed_log_is_reported_everywhere_and_through_rotation(serve, tmp_path):
     log, message = tmp_path / "server.log", tmp_path / "termination-log"
     log.write_text(CUDA)  # History.

@@ -31,6 +31,7 @@ def test_the_exit_status_follows_the_verdict(tmp_path, gpu, status, verdict):
     assert all(contract <= demand.keys() for demand in answer["demands"])
 
 
+@pytest.mark.extended
 def test_it_compares_with_what_is_free_on_the_visible_gpu(tmp_path):
     rig.write_decoder(tmp_path / "model", rig.decoder_config())
     nvml = Nvml(tmp_path, Gpu(total=24 * GIB), Gpu(total=24 * GIB, used=20 * GIB))

@@ -3,6 +3,8 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import pytest
+
 from headroom.alerts.catalogue.fit import WILL_NOT_FIT
 from headroom.core.units import GIB, MIB
 from rigs import model_files as rig
@@ -33,6 +35,7 @@ def test_a_model_in_a_usual_place_pages_and_the_rule_agrees(serve, prometheus, t
     promtool_check_metrics(daemon.get("/metrics")[1])
 
 
+@pytest.mark.extended
 def test_a_server_that_loaded_before_the_daemon_is_silent_until_it_leaks(serve, spawn, tmp_path):
     rig.write_decoder(tmp_path / "model", rig.decoder_config())
     vllm = StandIn(tmp_path / "bin", "vllm", "serve", tmp_path / "model", "--max-model-len", "4096").start(

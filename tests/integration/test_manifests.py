@@ -16,7 +16,7 @@ from rigs.kubernetes import CHART, DEPLOY, Cluster, chart, example, kustomize, o
 from rigs.model_files import decoder_config, write_decoder
 from rigs.waiting import wait_for
 
-pytestmark = pytest.mark.xdist_group("kube-apiserver")
+pytestmark = [pytest.mark.extended, pytest.mark.xdist_group("kube-apiserver")]
 
 LEVELS = {"vllm": "restricted", "tgi": "baseline", "torchserve-neuron": "baseline"}
 OPTIONAL = ("podMonitor", "prometheusRule", "dashboards")

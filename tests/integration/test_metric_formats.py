@@ -38,6 +38,7 @@ def names(families):
     return {sample.name for family in families for sample in family.samples}
 
 
+@pytest.mark.extended
 def test_the_client_chooses_the_format_the_encoding_and_the_series(daemon):
     headers, body = scrape(daemon)
     assert headers["Content-Type"] == "text/plain; version=0.0.4; charset=utf-8"

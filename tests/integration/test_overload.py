@@ -7,6 +7,8 @@ import pytest
 from rigs.overload_guest import overload_in_guest
 from rigs.overload_inputs import Sizes, write_inputs
 
+pytestmark = pytest.mark.extended
+
 
 @pytest.mark.timeout(1200)
 def test_the_daemon_lives_through_every_load_at_once(tmp_path):

@@ -13,7 +13,7 @@ from rigs.kubernetes import chart, example, only, pod_of
 from rigs.neuron import NeuronSysfs
 from rigs.nvml import Gpu, Nvml
 
-pytestmark = [pytest.mark.timeout(600), pytest.mark.xdist_group("pods")]
+pytestmark = [pytest.mark.extended, pytest.mark.timeout(600), pytest.mark.xdist_group("pods")]
 
 LIMIT = 200 * MIB
 SERVER = f"""#!{sys.executable} -S

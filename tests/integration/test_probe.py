@@ -31,6 +31,7 @@ def probe(capsys):
     return run
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(("setting", "limit"), [("", MIB), ("client_max_body_size 3333333;", 3_333_333)])
 def test_finds_the_limit_of_nginx(tmp_path, probe, setting, limit):
     with nginx.answering(tmp_path, f"access_log off; {setting}") as server:
@@ -50,6 +51,7 @@ def test_finds_the_limit_of_aiohttp_without_running_inference(tmp_path, probe, s
     assert result["requests"] <= 35
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(("setting", "limit"), [("", 6_553_500), ("max_request_size=1234567", 1_234_567)])
 def test_finds_the_limit_of_torchserve(tmp_path, probe, setting, limit):
     with torchserve(tmp_path, setting) as server:
@@ -58,6 +60,7 @@ def test_finds_the_limit_of_torchserve(tmp_path, probe, setting, limit):
     assert results[0]["requests"] <= 35
 
 
+@pytest.mark.extended
 def test_sees_a_limit_behind_a_proxy_that_has_none(tmp_path, probe):
     with (
         aiohttp_server(tmp_path / "app", 300_000) as app,
@@ -67,6 +70,7 @@ def test_sees_a_limit_behind_a_proxy_that_has_none(tmp_path, probe):
         assert probe(f"{proxy.url}/embed")["limit_bytes"] == 300_000
 
 
+@pytest.mark.extended
 def test_a_proxy_without_its_server_is_an_outage(tmp_path, probe):
     with (
         held_port() as port,
@@ -78,6 +82,7 @@ def test_a_proxy_without_its_server_is_an_outage(tmp_path, probe):
     assert "is not serving: HTTP 502" in message
 
 
+@pytest.mark.extended
 def test_checks_the_certificate_and_probes_over_tls(tmp_path, probe, monkeypatch):
     key = "-newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -keyout key"
     command = f"openssl req -x509 {key} -out cert -subj /CN=test -addext subjectAltName=IP:127.0.0.1"

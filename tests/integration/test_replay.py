@@ -145,6 +145,7 @@ def query(url, promql, *flags, step="5s"):
     return headroom("replay", "--prometheus", url, "--query", promql, *span, *flags)
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("promql", ['disk_used_bytes{disk="leaking"}', "sum by (disk) (disk_avail_bytes)"])
 def test_a_query_gives_what_the_csv_gives(backfilled, leak, promql):
     done = query(f"{backfilled.url}/graph", promql, "--capacity", "16GiB", "--json", leak)
@@ -153,6 +154,7 @@ def test_a_query_gives_what_the_csv_gives(backfilled, leak, promql):
     assert from_server == from_file | {"file": promql}
 
 
+@pytest.mark.extended
 def test_a_saved_reply_gives_what_the_csv_gives(backfilled, leak, tmp_path):
     asked = f"query=disk_avail_bytes&start={START}&end={LEAK[-1][0]}&step=5"
     (tmp_path / "reply").write_text(http_get(f"{backfilled.url}/api/v1/query_range?{asked}")[1])
@@ -164,6 +166,7 @@ def test_a_saved_reply_gives_what_the_csv_gives(backfilled, leak, tmp_path):
     assert from_reply["alerts"] == from_file["alerts"] != []
 
 
+@pytest.mark.extended
 def test_several_series_with_a_capacity_query(backfilled):
     [result] = results(
         query(backfilled.url, "disk_used_bytes", "--capacity-query", "disk_size_bytes", "--json")
@@ -173,12 +176,14 @@ def test_several_series_with_a_capacity_query(backfilled):
     assert [series["seconds_left"] for series in result["series"]] == [result["seconds_left"], None]
 
 
+@pytest.mark.extended
 def test_more_points_than_one_request_allows(backfilled):
     done = query(backfilled.url, 'disk_used_bytes{disk="level"}', "--capacity", "32Gi", step="500ms")
 
     assert "18,001 samples" in done.stdout
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(("promql", "cause"), [("sum(", "parse error"), ("nothing", "matches no series")])
 def test_a_query_that_fails_says_why(backfilled, promql, cause):
     done = query(backfilled.url, promql)

@@ -39,6 +39,7 @@ def wait_until_up(daemon, source):
     daemon.wait_for(lambda: daemon.metric("headroom_source_up", source=source) == 1, source)
 
 
+@pytest.mark.extended
 def test_counts_match_exactly_under_wrk_across_a_rotation(tmp_path, serve):
     # The rate is held down so that the test is cheap; benchmarks/request_sizes.py runs it flat out.
     pace = "limit_req_zone $server_port zone=pace:1m rate=1000r/s;"
@@ -61,6 +62,7 @@ def test_counts_match_exactly_under_wrk_across_a_rotation(tmp_path, serve):
     assert daemon.metric("headroom_request_size_bytes_sum", endpoint="/embed") == 3000 * sum(logged)
 
 
+@pytest.mark.extended
 def test_a_413_that_nginx_never_read_gives_no_false_limit(tmp_path, serve):
     with nginx.answering(tmp_path / "nginx", "access_log access.log ingress;", INGRESS_FORMAT) as server:
         daemon = serve(*FAST, "--access-log", server.access_log)
@@ -73,6 +75,7 @@ def test_a_413_that_nginx_never_read_gives_no_false_limit(tmp_path, serve):
     assert "s3cret" not in daemon.get("/metrics")[1] + daemon.get("/api/v1/status")[1]
 
 
+@pytest.mark.extended
 def test_a_combined_log_gets_advice_and_following_it_works(tmp_path, serve):
     with nginx.answering(tmp_path / "nginx", "access_log access.log combined;") as server:
         server.post("/embed", 5000)
@@ -138,6 +141,7 @@ def test_the_daemon_probes_once_each_time_the_server_comes_up(tmp_path, serve):
         daemon.wait_for(lambda: probed() == 70_000, "the second probe")
 
 
+@pytest.mark.extended
 def test_the_daemons_probe_raises_no_alert_from_a_log_that_cannot_show_it(tmp_path, serve):
     bare = "log_format bare '$request_method $uri $status $request_length';"
     settings = "client_max_body_size 777777; access_log access.log bare;"
@@ -202,6 +206,7 @@ def test_other_line_ends_give_the_same_count(tmp_path, line_end):
     assert log.inlet.unreadable == 0
 
 
+@pytest.mark.extended
 def test_torchserve_really_ignores_its_variable_and_headroom_says_so(tmp_path, serve):
     env = {"TS_MAX_REQUEST_SIZE": "90000000"}
     with torchserve(tmp_path / "ts", "max_request_size=1234567", env) as server:

@@ -85,11 +85,13 @@ def test_every_rule_is_tested_for_firing_and_for_silence():
     assert [name for name in catalogue.outside.RECORDS if name not in found] == []
 
 
+@pytest.mark.extended
 def test_the_shipped_rules_pass_their_tests():
     subprocess.run(["promtool", "check", "rules", "--lint-fatal", FOLDER / "rules.yaml"], check=True)
     subprocess.run(["promtool", "test", "rules", *RULE_TESTS], check=True)
 
 
+@pytest.mark.extended
 def test_a_selector_narrows_every_series(export, tmp_path):
     rules = export("rules", "--selector", '{job=~"m|headroom", zone!="a) or (b"}')
     done = promtool_test(tmp_path, rules, RULE_TESTS)
@@ -136,6 +138,7 @@ def assert_typed(value):
             msgspec.convert(field, kind)
 
 
+@pytest.mark.extended
 def test_grafanas_rules_fit_grafanas_types(export):
     alerting = pytest.importorskip("grafana_foundation_sdk.models.alerting", reason="needs Python 3.11")
     from grafana_foundation_sdk.cog.encoder import JSONEncoder
@@ -168,6 +171,7 @@ def test_grafanas_rules_fit_grafanas_types(export):
         assert {key: kept.get(key) for key in given} == given
 
 
+@pytest.mark.extended
 def test_grafanas_queries_pass_the_rule_tests(export, tmp_path):
     plain = {rule.get("alert"): rule for rule in rules_of(export("rules"))}
     rules = [
@@ -196,6 +200,7 @@ def test_a_selector_may_be_typed_in_several_ways(text):
     assert parse_selector(text) == 'job="a", env=~"b|c"'
 
 
+@pytest.mark.extended
 @pytest.mark.filterwarnings("error")
 def test_patterns_that_prometheus_knows_are_accepted(tmp_path):
     selector = r'a=~"[[:alpha:]]+", b=~"(?i)c\\++", c=~"[*+]{1,1000}", d=~"(?:x|y)+?"'

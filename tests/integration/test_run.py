@@ -106,6 +106,7 @@ def test_the_command_starts_as_it_would_have_without_the_wrapper(wrap):
     )
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("prefix", [(), AS_PID_1], ids=["child", "PID 1"])
 def test_forwards_signals_and_reaps_orphans(wrap, prefix):
     server = """

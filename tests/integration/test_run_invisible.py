@@ -285,6 +285,7 @@ def test_a_signal_ends_it_while_its_reader_is_blocked_and_no_output_is_lost(spaw
     assert len(process.stdout.read()) // 4096 - count.stat().st_size in (0, 1)
 
 
+@pytest.mark.extended
 def test_as_pid_1_term_ends_it_while_its_reader_is_blocked(spawn, tmp_path):
     process = spawn(*python(FILLS_THE_PIPE), tmp_path / "count", before=AS_PID_1)
     wait_until_blocked(process, tmp_path / "count")
@@ -292,6 +293,7 @@ def test_as_pid_1_term_ends_it_while_its_reader_is_blocked(spawn, tmp_path):
     assert process.wait(60) == 9
 
 
+@pytest.mark.extended
 def test_as_pid_1_on_a_terminal_ctrl_c_arrives_once(terminal, prefix):
     terminal.start([*AS_PID_1, "setsid", "-c", *prefix, *counts(signal.SIGINT)], ENV, controlling=False)
     terminal.expect("ready")

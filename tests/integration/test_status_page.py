@@ -49,6 +49,7 @@ def section(page, title):
     return page.get_by_role("region", name=title)
 
 
+@pytest.mark.extended
 def test_shows_every_kind_of_trouble_and_hostile_names_as_text(page, tmp_path):
     requested = []
     page.on("request", lambda request: requested.append(request.url))
@@ -84,6 +85,7 @@ def test_shows_every_kind_of_trouble_and_hostile_names_as_text(page, tmp_path):
         assert all(url.startswith(trouble.daemon.url + "/") for url in requested)
 
 
+@pytest.mark.extended
 def test_a_refresh_keeps_the_order_a_selection_and_a_closed_report(page, tmp_path):
     with trouble_in(tmp_path) as trouble:
         trouble.fail()
@@ -102,6 +104,7 @@ def test_a_refresh_keeps_the_order_a_selection_and_a_closed_report(page, tmp_pat
         assert page.locator("details", has_text="GPU memory").get_attribute("open") is None
 
 
+@pytest.mark.extended
 def test_a_source_that_is_down_is_never_healthy(page, serve, tmp_path):
     budget = {"path": tmp_path / "missing", "size": "1Gi"}
     page.goto(serve(config={"volumes": {"budgets": [budget]}, **ONLY_VOLUMES}).url)
@@ -109,6 +112,7 @@ def test_a_source_that_is_down_is_never_healthy(page, serve, tmp_path):
     expect(page.locator(".verdict.unknown")).to_contain_text("1 source down")
 
 
+@pytest.mark.extended
 def test_a_lost_gpu_has_no_reading(page, tmp_path):
     with trouble_in(tmp_path) as trouble:
         page.goto(trouble.daemon.url)
@@ -121,6 +125,7 @@ def test_a_lost_gpu_has_no_reading(page, tmp_path):
         expect(section(page, "Sources").locator(".pill.unknown").first).to_have_text("down")
 
 
+@pytest.mark.extended
 def test_says_so_when_the_daemon_stops_answering_and_recovers(page, calm):
     page.goto(calm.url)
     expect(page.locator("h1")).to_have_text("Nothing is forecast to run out")
@@ -135,6 +140,7 @@ def test_says_so_when_the_daemon_stops_answering_and_recovers(page, calm):
     expect(page.locator(".verdict")).to_have_class("verdict good")
 
 
+@pytest.mark.extended
 def test_says_so_when_the_daemon_answers_but_does_not_sample(page, calm):
     page.route("**/healthz", lambda route: route.fulfill(status=503, body="the last sample is 40 s old\n"))
     page.goto(calm.url)
@@ -142,6 +148,7 @@ def test_says_so_when_the_daemon_answers_but_does_not_sample(page, calm):
     expect(page.locator(".verdict.unknown")).to_contain_text("the last sample is 40 s old")
 
 
+@pytest.mark.extended
 def test_an_old_healthy_answer_does_not_outlive_a_status_that_cannot_be_drawn(page, calm):
     page.goto(calm.url)
     expect(page.locator(".verdict")).to_have_class("verdict good")
@@ -151,6 +158,7 @@ def test_an_old_healthy_answer_does_not_outlive_a_status_that_cannot_be_drawn(pa
     expect(page.locator(".verdict")).to_have_class("verdict unknown")
 
 
+@pytest.mark.extended
 def test_works_under_a_path_prefix_in_light_and_dark(page, calm):
     prefix = "/api/v1/namespaces/ml/pods/llm-0:9849/proxy"
 
@@ -178,6 +186,7 @@ def test_works_under_a_path_prefix_in_light_and_dark(page, calm):
         proxy.shutdown()
 
 
+@pytest.mark.extended
 def test_the_browser_enforces_the_policy(browser, calm):
     with browser.new_page() as page:
         assert "default-src 'none'" in page.goto(calm.url).headers["content-security-policy"]

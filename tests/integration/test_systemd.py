@@ -18,7 +18,7 @@ from rigs.model_files import write_safetensors
 from rigs.nvml import Gpu, Nvml
 from rigs.waiting import wait_for
 
-pytestmark = [pytest.mark.timeout(900), pytest.mark.xdist_group("systemd")]
+pytestmark = [pytest.mark.extended, pytest.mark.timeout(900), pytest.mark.xdist_group("systemd")]
 
 SCRIPTS = Path(__file__).parents[2] / "deploy/systemd"
 # pip would take minutes under emulation; test_systemd_install.py runs it.

@@ -8,7 +8,10 @@ from pathlib import Path
 
 import pytest
 
-pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="needs root, as the install script does")
+pytestmark = [
+    pytest.mark.extended,
+    pytest.mark.skipif(os.geteuid() != 0, reason="needs root, as the install script does"),
+]
 
 ROOT = Path(__file__).parents[2]
 INSTALL = ROOT / "deploy/systemd/install.sh"

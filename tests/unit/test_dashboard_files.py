@@ -25,6 +25,7 @@ def files_in(folder):
     return {file.name: file.read_text() for file in folder.glob("*.json")}
 
 
+@pytest.mark.extended
 def test_the_generated_files_are_fresh(tmp_path):
     pytest.importorskip("grafana_foundation_sdk", reason="Grafana's SDK needs Python 3.11")
     subprocess.run([sys.executable, ROOT / "dashboards/generate.py", tmp_path], check=True)
@@ -59,11 +60,13 @@ def schema_errors(board):
     return errors or check(board | {"annotations": {"list": marks}}, "dashboard", "Dashboard")
 
 
+@pytest.mark.extended
 @each_board
 def test_grafanas_schemas_accept_it(board):
     assert schema_errors(board) == []
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     ("right", "wrong"),
     [

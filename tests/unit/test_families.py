@@ -1,3 +1,4 @@
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from prometheus_client.parser import text_string_to_metric_families
@@ -17,6 +18,7 @@ def test_any_label_and_value_read_back(label, value):
     assert [(sample.labels, sample.value) for sample in family.samples] == [({"pool": label}, value)]
 
 
+@pytest.mark.extended
 def test_prometheus_accepts_each_type_and_empty_families_are_left_out():
     text = exposition(
         [

@@ -43,6 +43,7 @@ def figures(view):
     return {name: (pool["capacity"], pool["used"], pool["available"]) for name, pool in view["pools"].items()}
 
 
+@pytest.mark.extended
 def test_reports_memory_with_the_reserve_apart(tmp_path, start):
     nvml = Nvml(tmp_path, Gpu(15 * GIB, 4 * GIB, 400 * MIB, processes={7: 3 * GIB}), Gpu(80 * GIB))
 
@@ -55,6 +56,7 @@ def test_reports_memory_with_the_reserve_apart(tmp_path, start):
     assert figures(views["nvidia:1"]) == {"1": (80 * GIB, 0, 80 * GIB)}
 
 
+@pytest.mark.extended
 def test_processes_are_listed_once_a_second_while_memory_moves_and_seldom_otherwise(tmp_path, start):
     nvml = Nvml(tmp_path, Gpu(processes={7: GIB}))
     read = start(nvml.env)
@@ -69,6 +71,7 @@ def test_processes_are_listed_once_a_second_while_memory_moves_and_seldom_otherw
     assert [calls_at(time) for time in (0.25, 1, 2, 6)] == [1, 3, 1, 3]
 
 
+@pytest.mark.extended
 def test_an_old_driver_in_a_container_gives_memory_but_no_shares(tmp_path, start):
     nvml = Nvml(tmp_path, Gpu(16 * GIB, 4 * GIB, GIB, processes={1: GIB}), driver="470.57.02")
 
@@ -88,6 +91,7 @@ NOTED = {
 }
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(("gpu", "pools", "note"), NOTED.values(), ids=NOTED)
 def test_what_is_not_offered_is_a_note_and_never_zero(tmp_path, start, gpu, pools, note):
     view = start(Nvml(tmp_path, gpu).env)()["nvidia:0"]
@@ -96,6 +100,7 @@ def test_what_is_not_offered_is_a_note_and_never_zero(tmp_path, start, gpu, pool
     assert note in view["notes"]
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("error", [NOT_SUPPORTED, NO_PERMISSION])
 def test_a_gpu_that_stops_giving_its_memory_is_down(tmp_path, start, error):
     nvml = Nvml(tmp_path, Gpu())
@@ -107,6 +112,7 @@ def test_a_gpu_that_stops_giving_its_memory_is_down(tmp_path, start, error):
     assert all(read(time)["nvidia:0"]["error"] for time in (1, 30))
 
 
+@pytest.mark.extended
 def test_each_mig_instance_is_one_pool_and_the_parent_is_none(tmp_path, start):
     shared = [Gpu(20 * GIB, 3 * GIB, instance=2, processes={pid: GIB}) for pid in (7, 8)]
     small = Gpu(5 * GIB, GIB, instance=9)
@@ -124,6 +130,7 @@ def test_each_mig_instance_is_one_pool_and_the_parent_is_none(tmp_path, start):
     assert set(read(20)["nvidia:0"]["pools"]) == {"0/mig2", "0/mig9"}
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("fault", ["lost", "removed"])
 def test_a_lost_gpu_is_down_alone_and_no_other_takes_its_name(tmp_path, start, fault):
     nvml = Nvml(tmp_path, Gpu(used=GIB), Gpu(used=2 * GIB))
@@ -142,6 +149,7 @@ def test_a_lost_gpu_is_down_alone_and_no_other_takes_its_name(tmp_path, start, f
     assert [views[f"nvidia:{n}"]["pools"][str(n)]["used"] for n in (0, 1)] == [GIB, 2 * GIB]
 
 
+@pytest.mark.extended
 def test_a_broken_driver_is_down_until_mended(tmp_path, start):
     nvml = Nvml(tmp_path, Gpu(), init_error=VERSION_MISMATCH)
     read = start(nvml.env)
@@ -151,6 +159,7 @@ def test_a_broken_driver_is_down_until_mended(tmp_path, start):
     assert list(read(10)["nvidia:0"]["pools"]) == ["0"]
 
 
+@pytest.mark.extended
 def test_a_library_without_a_card_is_no_error_and_is_seldom_retried(tmp_path, start):
     nvml = Nvml(tmp_path, init_error=DRIVER_NOT_LOADED)
     read = start(nvml.env)

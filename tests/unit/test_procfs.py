@@ -52,6 +52,7 @@ def test_an_exited_process_raises_oserror_and_never_has_a_pss_of_zero(child):
             read(PROC, child.pid)
 
 
+@pytest.mark.extended
 def test_a_hidden_process_raises_permission_error(child):
     code = f"from headroom.sources import procfs; procfs.pss('/proc', {child.pid})"
     done = subprocess.run(["unshare", "-U", sys.executable, "-c", code], capture_output=True, text=True)

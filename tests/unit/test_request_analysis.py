@@ -84,6 +84,7 @@ def scrape(view):
     return exposition(families(view)).decode()
 
 
+@pytest.mark.extended
 def test_prometheus_agrees(tmp_path):
     def expression(alert):
         return re.sub(r"\$\{requests\.(\w+)\}", lambda m: str(getattr(RequestsConfig(), m[1])), alert.expr)
@@ -107,6 +108,7 @@ def test_prometheus_agrees(tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+@pytest.mark.extended
 def test_exports_each_basis():
     text = scrape(assess([GENEROUS, probed(2 * MIB)], posts(MIB) + posts(2_400_000, 413))[0])
     promtool_check_metrics(text)
