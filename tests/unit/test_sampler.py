@@ -3,9 +3,11 @@ import threading
 import pytest
 
 from headroom.core.clock import Clock
+from headroom.core.errors import InputError
 from headroom.core.pools import Pool, PoolId
 from headroom.core.workers import Holding, Worker
-from headroom.sources.base import Reading, Source
+from headroom.sources.base import Reading, Source, SourceError
+from headroom.sources.procfs import KernelFormatError
 from headroom.sources.sampler import Sampler
 from rigs.waiting import wait_for
 
@@ -97,3 +99,20 @@ def test_holdings_go_to_the_worker_that_owns_the_process(sampler_of):
     source = Scripted("0", workers=[Worker("w-0", None, 7, 100, pids=(7, 8))], holdings=holdings)
 
     assert sampler_of(source).sample(patience=30).shares[gpu] == {"w-0": 3}
+
+
+ERRORS = {
+    "unexpected": (ValueError("invalid literal for int(): 'a private prompt'"), "ValueError"),
+    "OSError without a number": (OSError("a private prompt"), "OSError"),
+    "written for the user": (SourceError("install the driver"), "install the driver"),
+    "bad input": (InputError("/models: too many files"), "/models: too many files"),
+    "kernel file": (KernelFormatError("the kernel does not report anon"), "the kernel does not report anon"),
+}
+
+
+@pytest.mark.parametrize(("error", "shown"), ERRORS.values(), ids=ERRORS)
+def test_an_unexpected_error_is_shown_by_its_type_alone(sampler_of, error, shown):
+    source = Scripted("failing")
+    source.error = error
+
+    assert sampler_of(source).sample(patience=30).sources["failing"].error == shown

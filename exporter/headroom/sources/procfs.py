@@ -13,6 +13,8 @@ from typing import TypeVar
 
 import psutil
 
+from headroom.sources.base import SourceError
+
 TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 EXITED = (errno.ENOENT, errno.ESRCH, errno.EINVAL)  # What the files of a process that has exited give.
 MAX_ARGV_BYTES = 128 * 1024
@@ -21,6 +23,10 @@ _CHUNK_BYTES = 64 * 1024
 _MAX_CACHED_PROCESSES = 1024
 
 T = TypeVar("T")
+
+
+class KernelFormatError(SourceError, ValueError):
+    """A kernel file lacks a field. The message quotes nothing from the file, so it is safe to show."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +61,7 @@ def counter(text: bytes, key: bytes, default: int | None = None) -> int:
     if start >= 0:
         return int(b"".join(text[start + len(key) : start + len(key) + 64].split()[:1]))
     if default is None:
-        raise ValueError(f"the kernel does not report {key.decode().rstrip(':')}")
+        raise KernelFormatError(f"the kernel does not report {key.decode().rstrip(':')}")
     return default
 
 
@@ -70,7 +76,7 @@ def parse_stat(text: bytes) -> Stat:
     head, _, tail = text.rpartition(b") ")
     fields = tail.split()
     if len(fields) < 20:
-        raise ValueError("a process's stat file is cut short")
+        raise KernelFormatError("a process's stat file is cut short")
     return Stat(
         name=os.fsdecode(head.partition(b"(")[2]),
         state=os.fsdecode(fields[0]),

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from headroom.config.schema import Config
 from headroom.core.clock import Clock
+from headroom.core.errors import InputError
 from headroom.core.facts.memory import Membership
 from headroom.core.pools import HOST_MEMORY, PoolId
 from headroom.core.snapshot import Snapshot, SourceHealth
@@ -133,11 +134,16 @@ def _close(root: _ScheduledSource) -> None:
 
 
 def _describe(error: Exception) -> str:
-    if isinstance(error, SourceError):
+    """The error as the status route shows it, to anyone who can reach the port.
+
+    An unexpected exception gives only its type, since its message may quote users' text. The debug log has
+    the rest.
+    """
+    if isinstance(error, SourceError | InputError):
         return printable(str(error))
     if isinstance(error, OSError) and error.strerror:
         return printable(f"{error.filename}: {error.strerror}" if error.filename else error.strerror)
-    return printable(f"{type(error).__name__}: {error}")
+    return type(error).__name__
 
 
 def _health(slot: _ScheduledSource, result: _Result | None, now: float) -> SourceHealth | None:
