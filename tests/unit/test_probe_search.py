@@ -132,3 +132,21 @@ def test_does_not_follow_a_redirect():
 def test_the_daemon_never_shows_a_token_in_the_path():
     target = masked(parse_target("http://127.0.0.1:1/hf_aB3dE5fG7hJ9kL1mN3pQ5rS7/embed"))
     assert (target.url, target.path) == ("http://127.0.0.1:1/:id/embed", "/hf_aB3dE5fG7hJ9kL1mN3pQ5rS7/embed")
+
+
+SHOWN_PATHS = {
+    "path parameter": ("/embed;jsessionid=SECRET", "/embed"),
+    "path parameter in the middle": ("/v1;key=SECRET/embed", "/v1"),
+    "ninth segment": ("/api" * 8 + "/SECRET", "/api" * 8),
+    "no path": ("", ""),
+    "root": ("/", "/"),
+    "plain": ("/v1/embed", "/v1/embed"),
+    "trailing slash": ("/v1/embed/", "/v1/embed/"),
+}
+
+
+@pytest.mark.parametrize(("path", "shown"), SHOWN_PATHS.values(), ids=SHOWN_PATHS)
+def test_the_daemon_shows_only_the_part_of_a_path_that_was_checked_for_secrets(path, shown):
+    target = masked(parse_target(f"http://server.invalid{path}"))
+
+    assert (target.url, target.path) == (f"http://server.invalid{shown}", path or "/")

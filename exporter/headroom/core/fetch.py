@@ -1,6 +1,5 @@
 """One small HTTP exchange, with errors that keep a URL's secrets out."""
 
-import base64
 import email.utils
 import http.client
 import time
@@ -10,9 +9,10 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import timezone
 from email.message import Message
-from urllib.parse import unquote, urljoin, urlsplit
+from urllib.parse import urljoin, urlsplit
 
 from headroom import __version__
+from headroom.core.credentials import basic_authorization
 from headroom.core.errors import InputError
 from headroom.core.text import url_origin
 from headroom.core.units import MIB, format_size
@@ -56,9 +56,8 @@ def build_request(
     bare = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
     request = urllib.request.Request(bare, body, {"User-Agent": f"headroom/{__version__}"})
     secret_headers = dict(headers or {})
-    if parts.username is not None:
-        credentials = f"{unquote(parts.username)}:{unquote(parts.password or '')}"
-        secret_headers["Authorization"] = f"Basic {base64.b64encode(credentials.encode()).decode()}"
+    if authorization := basic_authorization(parts):
+        secret_headers["Authorization"] = authorization
     for name, value in secret_headers.items():
         request.add_unredirected_header(name, value)
     return request

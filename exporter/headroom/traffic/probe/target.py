@@ -1,12 +1,12 @@
 """Where a probe is sent, and with which headers."""
 
-import base64
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import quote, urlsplit
 
+from headroom.core.credentials import basic_authorization
 from headroom.core.errors import InputError
 from headroom.core.text import url_origin
 from headroom.core.units import GIB, KIB, MIB
@@ -36,7 +36,9 @@ class ProbeTarget:
 def masked(target: ProbeTarget) -> ProbeTarget:
     """The target as the daemon shows it, in labels and logs, where a token in its path must not appear."""
     endpoint = endpoint_of(target.path)
-    return replace(target, url=url_origin(target.url) + endpoint) if ":id" in endpoint else target
+    if endpoint == (target.path.rstrip("/") or "/"):
+        return target
+    return replace(target, url=url_origin(target.url) + endpoint)
 
 
 def parse_target(url: str, header_lines: Iterable[str] = ()) -> ProbeTarget:
@@ -50,9 +52,8 @@ def parse_target(url: str, header_lines: Iterable[str] = ()) -> ProbeTarget:
         raise InputError("the URL to probe must look like http://127.0.0.1:8080/embed")
     authority = (f"[{host}]" if ":" in host else host) + ("" if port is None else f":{port}")
     headers = {"host": authority}
-    if parts.username is not None:
-        login = f"{unquote(parts.username)}:{unquote(parts.password or '')}".encode(errors="surrogateescape")
-        headers["authorization"] = f"Basic {base64.b64encode(login).decode()}"
+    if authorization := basic_authorization(parts):
+        headers["authorization"] = authorization
     headers.update(parse_header(line) for line in header_lines)
     path, query = (quote(part, _URL_PUNCTUATION, errors="surrogateescape") for part in parts[2:4])
     secure = parts.scheme == "https"
