@@ -28,7 +28,7 @@ from headroom.core.pools import HOST_MEMORY, Pool
 from headroom.core.snapshot import Snapshot
 from headroom.core.units import GIB, parse_duration, parse_size
 from headroom.errorlogs.scan import Scanner
-from headroom.servers.registry import SERVERS, read_launch, recognise
+from headroom.servers.registry import SERVER_SIGNATURES, SERVERS, read_launch, recognise
 from headroom.servers.settings import Settings
 from headroom.sources.base import SourceError
 from headroom.sources.memory.cgroup_files import Cgroup, parse_membership
@@ -198,7 +198,7 @@ def log_format(data):
 
 @target()
 def error_log(data):
-    scanner = Scanner(patient=True)
+    scanner = Scanner(SERVER_SIGNATURES, patient=True)
     return [remedies(evidence) for evidence in scanner.feed(data) + scanner.flush()]
 
 

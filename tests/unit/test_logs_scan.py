@@ -11,6 +11,7 @@ from headroom.errorlogs.clean import MAX_EXCERPT, excerpt
 from headroom.errorlogs.figures import FIELDS
 from headroom.errorlogs.lines import MAX_LINE_BYTES, Window
 from headroom.errorlogs.scan import Scanner
+from headroom.servers.registry import SERVER_SIGNATURES
 from rigs.log_lines import FAILURES, HARMLESS, TORCH_2, TORCH_2_FIELDS
 
 ERRORS = [text for cases in FAILURES.values() for _, text, _ in cases]
@@ -18,7 +19,7 @@ ENOSPC = b"OSError: [Errno 28] No space left on device"
 
 
 def scan(*chunks):
-    scanner = Scanner(patient=True)
+    scanner = Scanner(SERVER_SIGNATURES, patient=True)
     return [evidence for chunk in chunks for evidence in scanner.feed(chunk)] + scanner.flush()
 
 
@@ -27,7 +28,7 @@ def cut(data, size):
 
 
 def test_a_live_scanner_answers_when_the_line_ends():
-    scanner = Scanner()
+    scanner = Scanner(SERVER_SIGNATURES)
 
     assert scanner.feed(b"INFO ready\n" + ENOSPC[:30]) == []
     assert scanner.feed(ENOSPC[30:]) == []
@@ -76,7 +77,7 @@ def test_a_flood_of_one_message_does_not_hide_another():
     rng = random.Random(1)
     names = ("".join(rng.choices("ghijklmnopqrstuvwxyz", k=9)) for _ in range(20_000))
     flood = "".join(f"INFO {name} says that if you run out of memory, lower it\n" for name in names)
-    scanner = Scanner(patient=True)
+    scanner = Scanner(SERVER_SIGNATURES, patient=True)
 
     found = scanner.feed(flood.encode() + ENOSPC + b"\n") + scanner.flush()
 
@@ -86,8 +87,9 @@ def test_a_flood_of_one_message_does_not_hide_another():
 
 def test_ordinary_text_compiles_no_signature():
     program = (
-        "from headroom.logs import scan, signature;"
-        "scan.Scanner().feed(b'INFO loaded the model into memory in 3 s\\n');"
+        "from headroom.errorlogs import scan, signature;"
+        "from headroom.servers.registry import SERVER_SIGNATURES as rows;"
+        "scan.Scanner(rows).feed(b'INFO loaded the model into memory in 3 s\\n');"
         "print(signature.compiled.cache_info().currsize)"
     )
 

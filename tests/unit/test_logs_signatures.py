@@ -8,15 +8,17 @@ from headroom.analysis.remedies.logged_errors import _BY_SIGNATURE, remedies
 from headroom.errorlogs.diagnosis import root_cause
 from headroom.errorlogs.scan import Scanner
 from headroom.errorlogs.signature import compiled
-from headroom.errorlogs.signatures import SIGNATURES
+from headroom.errorlogs.table import table_with
+from headroom.servers.registry import SERVER_SIGNATURES
 from rigs.log_lines import FAILURES, HARMLESS, HINTS
 
+SIGNATURES = table_with(SERVER_SIGNATURES).signatures
 CASES = [(cause, *case) for cause, cases in FAILURES.items() for case in cases]
 ONE_LINE = [case for case in CASES if "\n" not in case[2]]
 
 
 def scan(text):
-    scanner = Scanner(patient=True)
+    scanner = Scanner(SERVER_SIGNATURES, patient=True)
     return scanner.feed(f"INFO loading\n{text}\nINFO stopping\n".encode()) + scanner.flush()
 
 

@@ -13,7 +13,8 @@ from headroom.analysis.failures.report import Failure
 from headroom.errorlogs.quote import MAX_QUOTE_LENGTH, _with_quotable_groups, quote
 from headroom.errorlogs.scan import Scanner
 from headroom.errorlogs.signature import compiled
-from headroom.errorlogs.signatures import SIGNATURES
+from headroom.errorlogs.table import table_with
+from headroom.servers.registry import SERVER_SIGNATURES
 from headroom.storage.failures import FailureStore
 from headroom.storage.slots import SlotFile
 from headroom.traffic.endpoints import endpoint_of
@@ -22,12 +23,13 @@ from rigs.log_lines import FAILURES, HINTS, TORCH_2
 from rigs.planted import new_secret, planted, traces
 from rigs.waiting import wait_for
 
+SIGNATURES = table_with(SERVER_SIGNATURES).signatures
 LINES = [(name, text) for cases in FAILURES.values() for name, text, _ in cases] + HINTS
 BASE64URL = string.ascii_letters + string.digits + "-_"
 
 
 def scan(text):
-    scanner = Scanner(patient=True)
+    scanner = Scanner(SERVER_SIGNATURES, patient=True)
     return scanner.feed(text.encode()) + scanner.flush()
 
 

@@ -5,23 +5,22 @@ import pkgutil
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import headroom
+from headroom.core.signature import Signature
+from headroom.errorlogs.scan import Scanner
+from headroom.errorlogs.signatures import GENERAL_SIGNATURES
 from headroom.servers import known
-from headroom.servers.registry import DECLARED, SERVERS, read_launch
+from headroom.servers.registry import DECLARED, SERVER_SIGNATURES, SERVERS, read_launch
 from headroom.servers.settings import Settings
 
 PACKAGE = Path(headroom.__file__).parent
 CONTRIBUTING = Path(__file__).parents[2] / "CONTRIBUTING.md"
-STILL_NAMING_SERVERS = {
-    "_moved.py",
-    "_released/servers.py",
-    "errorlogs/signatures.py",
-    "sources/models/source.py",
-}
+FOR_EARLIER_RELEASES = ("_moved.py", "_released/")
 WORD_LIST = "traffic/vocabulary.py"  # Words that occur in URLs. It knows nothing of what they name.
 
 
@@ -45,16 +44,28 @@ def test_only_its_own_module_names_a_server():
         (module, server.name)
         for home, server in homes.items()
         for module, code in modules.items()
-        if module != home and module not in STILL_NAMING_SERVERS
+        if module != home and not module.startswith(FOR_EARLIER_RELEASES)
         for word in {server.name, server.title.lower()}
         if word in code and re.search(rf"(?<![a-z]){re.escape(word)}(?![a-z])", code)
     ]
     assert strays == []
 
 
-def test_no_two_servers_share_a_name_or_a_signature():
-    for keys in ([s.name for s in DECLARED], [key for s in DECLARED for key in s.log_remedies]):
-        assert len(keys) == len(set(keys))
+def test_no_two_servers_share_a_name():
+    assert len({server.name for server in DECLARED}) == len(DECLARED)
+
+
+def test_signatures_that_share_a_name_differ_only_in_what_is_merged():
+    rows = GENERAL_SIGNATURES + SERVER_SIGNATURES
+    rest = {replace(row, program="", cues="", pattern="", priority=0) for row in rows}
+    assert len(rest) == len({row.name for row in rows})
+
+
+@pytest.mark.parametrize(("priority", "winner"), [(0, "acme-full"), (10_000, "enospc")])
+def test_the_signature_with_the_lowest_priority_wins(priority, winner):
+    row = Signature("acme-full", "Acme", "enospc", "spool", r"spool: No space", priority=priority)
+    [evidence] = Scanner((row,)).feed(b"ERROR spool: No space left on device\n")
+    assert evidence.signature == winner
 
 
 def test_a_server_that_nothing_describes_has_a_bare_launch():

@@ -18,7 +18,7 @@ class Evidence:
     line: str  # For the user's own terminal alone: it may hold secrets. Bounded and printable.
     certainty: Certainty = "certain"
     fragmentation: bool | None = None  # None: the message does not allow telling.
-    signature: str = ""  # The name of the row of `signatures.SIGNATURES` that matched.
+    signature: str = ""  # The name of the `Signature` that matched.
     program: str = ""
     recovered: bool = False  # The program said that it retries or carries on.
     line_number: int = 0

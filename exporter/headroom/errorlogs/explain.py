@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from headroom.core.errors import InputError
+from headroom.core.signature import Signature
 from headroom.core.text import decode_chunks
 from headroom.errorlogs.diagnosis import CauseEvidence, Diagnosis
 from headroom.errorlogs.scan import BLOCK_BYTES, Scanner
@@ -27,8 +28,8 @@ class Explanation:
     sampled: bool
 
 
-def explain_file(file: str) -> Explanation:
-    scanner, diagnosis = Scanner(patient=True), Diagnosis()
+def explain_file(file: str, server_signatures: tuple[Signature, ...]) -> Explanation:
+    scanner, diagnosis = Scanner(server_signatures, patient=True), Diagnosis()
     try:
         for text in decode_chunks(_blocks(file)):
             # copytruncate leaves a run of NULs where the rotated lines were.

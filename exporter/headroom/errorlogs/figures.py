@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from headroom.errorlogs.signature import Signature, compiled
+from headroom.core.signature import Signature
+from headroom.errorlogs.signature import compiled
 
 FIELDS = (
     "requested_bytes",

@@ -6,13 +6,14 @@ from itertools import islice
 from typing import NamedTuple
 
 from headroom.core.evidence import Evidence
+from headroom.core.log_phrases import EXCEPTION_NAME
+from headroom.core.signature import Signature
 from headroom.errorlogs import clean
-from headroom.errorlogs.cues import cued
+from headroom.errorlogs.cues import CueIndex
 from headroom.errorlogs.figures import figure_matches, is_fragmentation, read_figures
 from headroom.errorlogs.mentions import is_mention, is_recovery
-from headroom.errorlogs.phrases import EXCEPTION_NAME
 from headroom.errorlogs.quote import quote
-from headroom.errorlogs.signature import Signature, compiled
+from headroom.errorlogs.signature import compiled
 
 MAX_MATCHES_A_LINE = 4
 MAX_MATCH_LENGTH = 400
@@ -29,11 +30,11 @@ class _View(NamedTuple):
     end: int
 
 
-def examine(lines: Sequence[bytes], index: int, line_number: int) -> Evidence | None:
+def examine(table: CueIndex, lines: Sequence[bytes], index: int, line_number: int) -> Evidence | None:
     """What the line at `index` proves. The others serve to mend wrapping and to supply figures."""
     span = clean.unwrapped(lines, index)
     views = _views(lines, index, span)
-    for signature in cued(lines, index, span):
+    for signature in table.cued(lines, index, span):
         reports = _reports(signature, views)
         if not reports:
             continue

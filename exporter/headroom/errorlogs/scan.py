@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from itertools import accumulate
 
 from headroom.core.evidence import Evidence
+from headroom.core.signature import Signature
 from headroom.errorlogs import clean
-from headroom.errorlogs.cues import MAX_CUE_LENGTH, number_finders, word_finders
+from headroom.errorlogs.cues import MAX_CUE_LENGTH
 from headroom.errorlogs.lines import Window
 from headroom.errorlogs.match import examine
 from headroom.errorlogs.ration import Novelty, Ration
+from headroom.errorlogs.table import table_with
 
 BLOCK_BYTES = 64 * 1024
 LINES_BEFORE, LINES_AFTER = 4, 16
@@ -22,13 +24,14 @@ PHRASE_REACH = 10
 
 
 class Scanner:
-    """Finds evidence in one stream of bytes.
+    """Finds evidence in one stream of bytes, by the general signatures and those that it is given.
 
     It answers as soon as a line ends. A `patient` one, for a finished log, waits for the lines that
     follow, which may hold the figures, so that its answers do not depend on how the stream is cut.
     """
 
-    def __init__(self, *, patient: bool = False) -> None:
+    def __init__(self, server_signatures: tuple[Signature, ...], *, patient: bool = False) -> None:
+        self._table = table_with(server_signatures)
         self.sampled = False  # In a flood of suspect lines, some were passed over.
         self._lines_held = LINES_AFTER if patient else 0
         self._ration = Ration(live=not patient)
@@ -71,7 +74,7 @@ class Scanner:
         raw = b"\n".join(self._lines)
         lettered = clean.letters(raw)
         flat = lettered.replace(b"\n", b"")
-        words, numbers = word_finders(flat), number_finders(raw)
+        words, numbers = self._table.word_finders(flat), self._table.number_finders(raw)
         most = MAX_HITS_A_BLOCK // max(1, len(words) + len(numbers))
         if words:
             ends = list(accumulate(map(len, lettered.split(b"\n"))))
@@ -115,7 +118,9 @@ class Scanner:
         with self._ration.spending():
             before = _within(self._lines[max(0, index - LINES_BEFORE) : index][::-1], -1)[::-1]
             after = _within(self._lines[index + 1 : index + 1 + LINES_AFTER], 1)
-            self._verdicts[shape] = examine([*before, line, *after], len(before), self._window.number(index))
+            self._verdicts[shape] = examine(
+                self._table, [*before, line, *after], len(before), self._window.number(index)
+            )
         return self._verdicts[shape]
 
     def _novelty(self, index: int, phrase: bytes) -> Novelty:

@@ -1,43 +1,12 @@
-"""One kind of message, and the small language in which its patterns are written."""
+"""Compiles the shorthand that `core.signature.Signature` describes."""
 
 import functools
 import re
-from dataclasses import dataclass
-
-from headroom.core.evidence import Certainty
-from headroom.core.pools import Cause
 
 _WHOLE = r"\d(?<![\d.]\d)(?:\d{0,2}(?:,\d{3}){1,6}(?!\d)|\d{0,19})"
 _NUMBER = rf"{_WHOLE}(?:\.\d{{1,20}}|\.(?=\s[kmgtpe]i?b))?(?:e\+?\d\d?)?(?!\.?\d|x[\da-f])"
 _SIZE = rf"{_NUMBER}(?:\s?(?:[kmgtpe]i?(?:bytes?|b)|bytes?|(?:[kmgtp]i?|b)(?![a-z])))?"
 _PLACEHOLDER = re.compile(r"<(device|pid)>|<([a-z]+)>")
-
-
-@dataclass(frozen=True, slots=True)
-class Signature:
-    """Patterns are regular expressions that ignore case, and in which
-
-    - a space is a few blanks or none, since wrapping adds and removes them;
-    - `~` is a gap of up to 120 characters within the line;
-    - `<device>` and `<pid>` capture an integer, and `<requested>`, `<free>` and so on a size.
-
-    Every repetition is bounded, so the time to match grows only with the length of the line. A report
-    quotes only what literals and placeholders matched, never what a wildcard did.
-    """
-
-    name: str
-    program: str
-    cause: Cause
-    cues: str  # Comma-separated, one in every match. Only their letters count, unless one is a number.
-    pattern: str
-    figures: tuple[str, ...] = ()  # Sought in the whole message; the first to give a field stands.
-    certainty: Certainty = "certain"
-    given: str = ""  # Must be in the same message.
-    unless: str = ""  # Must not be.
-    more_lines: int = 0  # How many of the lines that follow may hold its figures.
-    recovered: bool = False  # The program prints it and carries on.
-    decimal: bool = False  # The program means 10^6 by MB. Most mean 2^20.
-    details: str = ""  # Further words worth quoting, if they are in the same message.
 
 
 @functools.cache

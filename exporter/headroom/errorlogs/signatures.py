@@ -1,9 +1,12 @@
-"""Every message that headroom knows. The first row to match a line wins, so precise rows come first.
+"""The messages that belong to no one model server. Each server declares its own, in `servers.known`.
 
-`signature.Signature` describes the columns and the patterns' shorthand.
+The first row to match a line wins: by priority, then in the order written. So precise rows come first, and a
+server's take the numbers in between. `core.signature.Signature` describes the columns and the shorthand.
 """
 
-from headroom.errorlogs.phrases import (
+from dataclasses import replace
+
+from headroom.core.log_phrases import (
     ANY,
     ASKED,
     BFC,
@@ -24,15 +27,16 @@ from headroom.errorlogs.phrases import (
     PYTORCH,
     SHM,
 )
-from headroom.errorlogs.signature import Signature as Row
+from headroom.core.signature import Signature as Row
 
 # fmt: off
 # Cues that share one of these are all sought in one pass over the text.
 STEMS = (b"mem", b"alloc", b"oom", b"space", b"large", b"exceed", b"evict", b"kill", b"kv", b"sig", b"fail",
          b"resource", b"torch", b"smaller", b"full", b"code", b"too", b"err", b"ram")
 
-SIGNATURES = (
-    # Allocators that say they are short, and carry on.
+_BY_PRIORITY = {
+  # Allocators that say they are short, and carry on.
+  100: (
     Row("bfc-retry", "TensorFlow or JAX", "gpu_oom", "out of memory", r"ran out of memory trying to allocate",
         BFC, given=r"freed_by_count|not a failure", recovered=True),
     Row("bfc-collect", "TensorFlow or JAX", "gpu_oom", "deallocate free memory",
@@ -43,35 +47,28 @@ SIGNATURES = (
     Row("tensorrt-tactic", "TensorRT", "gpu_oom", "insufficient memory, due to oom, device memory",
         r"(?:Skipping tactic|Tactic Device request|Some tactics)~(?:insufficient memory|oom|device memory)",
         recovered=True),
-    Row("triton-pool", "Triton", "gpu_oom", "back to pinned system memory",
-        r"falling back to pinned system memory", ANY, recovered=True),
+  ),
+  110: (
     Row("pinned-fallback", "", "host_oom", "allocate pinned, of pinned memory, failed to mlock",
         r"(?:failed|unable) to allocate(?: <requested> of)? pinned (?:system )?memory|failed to mlock",
         unless=r"\berror\b.{0,200}allocate", recovered=True),
-    Row("kv-preemption", "vLLM, SGLang or llama.cpp", "kv_cache",
-        "kv cache space, kv cache pool, the kv cache, a kv cache",
-        r"not enough KV cache space|KV cache pool is full|failed to find (?:free|a) ~KV cache~retry",
-        recovered=True),
+  ),
+  120: (
     Row("kubelet-reclaim", "The kubelet", "evicted", "eviction manager attempting, eviction threshold met",
         r"eviction manager: attempting to reclaim|EvictionThresholdMet", recovered=True),
-    Row("ollama-makes-do", "Ollama", "gpu_oom", "evicting a model, insufficient vram",
-        r"memory than~evicting a model|insufficient VRAM to load any model layers", recovered=True),
-    Row("sglang-retract", "SGLang", "kv_cache", "decode out of memory", r"Decode out of memory happened",
-        recovered=True),
+  ),
 
-    # Processes that died without saying why. Some guess at memory, so these precede the rows for it.
-    Row("gunicorn-sigkill", "gunicorn", "host_oom", "sigkill", r"was sent SIGKILL",
-        PID, "possible"),
+  # Processes that died without saying why. Some guess at memory, so these precede the rows for it.
+  # Only servers have such rows, from 200.
 
-    # /dev/shm, before the full disks and short memory that its errors also name.
+  # /dev/shm, before the full disks and short memory that its errors also name.
+  300: (
     Row("shm-dataloader", "PyTorch", "shm", "shared memory, bus error",
         r"(?:insufficient|out of|not enough|unable to allocate) shared memory|bus error encountered in worker"
         r"|DataLoader worker~Bus error", PID,
         unless=r"out of resource|hardware limit|block size|max_locks"),
-    Row("shm-triton", "Triton", "shm", "shared memory",
-        r"Failed to increase the shared memory pool|Unable to initialize shared memory key",
-        (r"requested size \(<requested>", r"\bto <requested>(?<=bytes)"),
-        unless=r"Error: (?:File exists|Permission denied|No such file)"),
+  ),
+  310: (
     Row("shm-nccl", "NCCL", "shm", "shared memory, dev shm, posix fallocate",
         r"Error while creating shared memory segment|failed to extend /dev/shm|posix_fallocate failed",
         (r"\(size <requested>", r"\bto <requested>(?<=bytes)"),
@@ -85,27 +82,10 @@ SIGNATURES = (
         (*ASKED, r"\bto <requested>(?<=bytes)", r"<requested>(?<=b) required", *FREE), given=SHM),
     Row("shm-ray", "Ray", "shm", "exceeds dev shm", r"object store size~exceeds /dev/shm size",
         (r"store size \(<requested>", r"shm size \(<capacity>"), decimal=True),
+  ),
 
-    # The KV cache.
-    Row("vllm-context", "vLLM", "kv_cache", "stored in kv cache",
-        r"tokens that can be stored in (?:the )?KV cache"),
-    Row("vllm-blocks", "vLLM", "kv_cache", "exceeds the capacity",
-        r"exceeds the capacity of block_manager"),
-    Row("vllm-cache-size", "vLLM", "kv_cache", "kv cache is needed, available kv cache memory",
-        r"KV cache is needed|larger than the available KV cache memory",
-        (r"<requested> KV cache is needed", r"available KV cache memory \(<free>"), more_lines=2),
-    Row("vllm-no-blocks", "vLLM", "kv_cache", "cache blocks, no free blocks",
-        r"No available memory for the cache blocks|Out of memory! No free blocks"),
-    Row("sglang-pool", "SGLang", "kv_cache", "enough memory, fill out of memory, decode out of memory, "
-        "no gpu memory",
-        r"Not enough memory\. Please try to increase|(?:Prefill|Decode) out of memory"
-        r"|no GPU memory for the KV"),
-    Row("tgi-total-tokens", "TGI", "kv_cache", "enough memory, cache blocks",
-        r"Not enough memory to handle `?max_total_tokens|Out of available cache blocks"),
-    Row("vllm-swap", "vLLM", "kv_cache", "lack of cpu swap space", r"due to the lack of CPU swap space"),
-    Row("llama-slot", "llama.cpp", "kv_cache", "kv slot, too big, decode the batch, memory slot",
-        r"NoKvSlot|failed to find a memory slot|too big compared to KV size"
-        r"|failed to decode the batch, n_batch = 1, ret = 1\b"),
+  # The KV cache.
+  410: (
     Row("kv-short", "", "kv_cache",
         "allocate kv cache, initialize kv cache, for kv cache, in kv cache, of kv cache, the kv cache, "
         "a kv cache, enough kv cache, insufficient kv cache, free kv cache, kv cache is, kv cache full, "
@@ -116,8 +96,10 @@ SIGNATURES = (
         r"|KV[\s_-]?cache(?: size)?(?: is)? (?:full\b|exhausted|not big enough|too small)"
         r"|kv_cache_init\(\) failed|KV_?cache~must be large enough",
         certainty="likely", unless=r"cudaMalloc|CUDA out of memory"),
+  ),
 
-    # Neuron.
+  # Neuron.
+  500: (
     Row("neuron-host", "Neuron", "host_oom", "alloc host memory, host mem alloc",
         r"Failed to alloc HOST memory(?:: <requested>)?|NRT_FAIL_HOST_MEM_ALLOC"),
     Row("neuron-compiler-killed", "Neuron compiler", "host_oom", "forcibly killed",
@@ -138,8 +120,10 @@ SIGNATURES = (
         "allocation failure, nrt resource, nerr resource, allocate status",
         r"""status=4,? (?:error )?message="?Allocation Failure|\bN(?:RT|ERR)_RESOURCE\b"""
         r"|nrt_tensor_allocate status=4", ASKED),
+  ),
 
-    # The kernel, and those who kill in its place.
+  # The kernel, and those who kill in its place.
+  600: (
     Row("kernel-kill", "Linux", "host_oom", "kill process, killed process, no killable",
         r"out of memory(?: \(\w{1,40}\))?: Kill(?:ed)? process|Killed process \d{1,10}~total-vm"
         r"|out of memory and no killable",
@@ -178,8 +162,10 @@ SIGNATURES = (
         r"|use an instance type with more memory|exceeds the memory usage threshold",
         (r"limit of <limit>", r"\(<used> > <limit>\)", r"<used>(?<=b) used", *PID),
         unless=r"cuda|gpu|vram"),
+  ),
 
-    # The kubelet.
+  # The kubelet.
+  700: (
     Row("kubelet-counts", "The kubelet", "evicted", "low on resource",
         r"was low on resource: \[?(?:inodes|pids)"),
     Row("kubelet-node", "The kubelet", "evicted", "low on resource, node had condition",
@@ -193,12 +179,14 @@ SIGNATURES = (
         r"""(?:reason|status)"?[:=] "?Evicted\b|\d/\d{1,3} Evicted\b|Warning Evicted\b|must evict pod"""
         r"|eviction manager: pods?~(?:evicted|ranked for eviction)"
         r"|evicted (?:due to|because of)~pressure"),
+  ),
 
-    # Host memory, where the message says so.
+  # Host memory, where the message says so.
+  800: (
     Row("pytorch-cpu", "PyTorch", "host_oom", "cpu allocator, posix memalign",
         r"DefaultCPUAllocator: (?:can'?t allocate|not enough) memory|posix_memalign~== 0\. 12 vs", ASKED),
-    Row("vllm-swap-size", "vLLM", "host_oom", "too large swap space", r"Error: Too large swap space",
-        (r"space\. <requested>", r"out of the <capacity>")),
+  ),
+  810: (
     Row("jvm-native", "The JVM", "host_oom", "memory for the java, native memory allocation, commit memory, "
         "enough space for",
         r"insufficient memory for the Java Runtime|Native memory allocation~failed|os::commit_memory~failed"
@@ -210,19 +198,18 @@ SIGNATURES = (
         (r"(?:allocate|reserve) <requested>", r"(?:max|limit): <limit>", r"(?:used|allocated): <used>"),
         details=r"Java heap space|Metaspace|Direct buffer memory|GC overhead limit exceeded"
         r"|Compressed class space|unable to create (?:new )?native thread"),
-    Row("torchserve-507", "TorchServe", "host_oom", "system out of memory", r"System out of memory"),
-    Row("ollama-system", "Ollama", "host_oom", "more system memory, large for system",
-        r"requires more system memory|model request too large for system",
-        (r"""(?:memory \(|requested="?)<requested>""", r"""available(?: \(|="?)<free>""",
-         r"""total="?<capacity>"""), unless=r"on GPU", decimal=True),
+  ),
+  820: (
     Row("bfc-host", "TensorFlow or JAX", "host_oom", "out of memory, oom when allocating",
         r"Allocator \((?:mkl|\w{0,8}host|)(?:cpu)?\w{0,8}(?<!\d_bfc)\) ran out of memory"
         r"|OOM when allocating~.{0,200}device:CPU:\d", BFC[:-2], unless=r"GPU_\d|device:GPU"),
     Row("python-memory", "Python", "host_oom", "memory error",
         r"(?-i:(?<![A-Za-z])(?:_?Array|Arrow)?MemoryError)(?=:|\(|[\"']? (?:$|[,}]))", ASKED,
         unless=r"cuMem|cudaMalloc|CUDA error"),
+  ),
 
-    # Accelerators.
+  # Accelerators.
+  900: (
     Row("neuron-memory", "Neuron", "neuron_oom", f"{NO_MEMORY_CUES}, {NO_ALLOCATION_CUES}",
         f"{NO_MEMORY}|{NO_ALLOCATION}", (*ASKED, r"\b(?:ND|neuron) ?<device>\b"), "likely",
         given=NEURON, unless=rf"{HOST}|Cannot allocate memory|NeuronCore\(s\)|\bNCs\b|cuda"),
@@ -231,11 +218,8 @@ SIGNATURES = (
         r"|Error: Allocation on device|would exceed allowed memory", PYTORCH, more_lines=4),
     Row("cuda-error", "", "gpu_oom", "out of memory", r"(?:CUDA|ROCm) error(?: \d{1,3} at~)?: out of memory",
         (r"current device: <device>", *ASKED), unless=r"Host(?:Alloc|Register)|MallocHost", more_lines=1),
-    Row("vllm-startup", "vLLM", "gpu_oom", "free memory on device",
-        r"Free memory on device~is less than desired",
-        (r"device cuda:<device>", r"utilization \([\d.]{1,8}, <requested>", r"\(<free>/<capacity>\)")),
-    Row("tgi-warmup", "TGI", "gpu_oom", "enough memory", r"Not enough memory to handle~tokens",
-        certainty="likely"),
+  ),
+  910: (
     Row("bfc", "TensorFlow or JAX", "gpu_oom", "out of memory, oom when allocating, allocate request for, "
         "to allocate, attempting to reserve",
         r"Allocator \(\w{1,30}\) ran out of memory|OOM when allocating|Failed to allocate request for"
@@ -271,8 +255,10 @@ SIGNATURES = (
         r"|(?-i:\bFAILED_ALLOCATION):|amdgpu~Failed to pin~error -12\b",
         certainty="likely"),
     Row("tensorrt", "TensorRT", "gpu_oom", "out of memory", r"Error Code \d{1,2}: OutOfMemory", ASKED),
+  ),
 
-    # Host memory, by elimination.
+  # Host memory, by elimination.
+  1000: (
     Row("enomem", "", "host_oom", "cannot allocate memory, bad alloc, enomem, memory exhausted, "
         "memory allocation of, paging file is too, heap out of memory, runtime out of memory",
         r"Cannot allocate memory|(?:std::|St9)bad_alloc|\bbad allocation|\bENOMEM\b|memory exhausted"
@@ -288,8 +274,10 @@ SIGNATURES = (
         given=r"alloc\w{0,5} (?:\w{1,12} )?(?:memory|buffer|(?:of )?size|[\d.]{1,20} (?:bytes|[kmg]i?b))"
         r"|memory alloc",
         unless=NOT_SHORT_OF_RAM),
+  ),
 
-    # Volumes.
+  # Volumes.
+  1100: (
     Row("enospc", "", "enospc",
         "no space left, enospc, quota exceeded, disk is full, disk full, storage full, errno, os error, "
         "system is full, system full, disk error",
@@ -310,8 +298,10 @@ SIGNATURES = (
         r"(?:(?:disk|storage) space|space (?:on (?:the )?(?:disk|device)|(?:in|on|for) /)"
         r"|free space (?:in|on) /)",
         (r"(?:Needed|required|need)[:=]? <requested>", *FREE), "likely"),
+  ),
 
-    # Requests.
+  # Requests.
+  1200: (
     Row("nginx-body", "nginx", "payload_too_large", "send too large",
         r"client intended to send too large (?:chunked )?body", (r"body: <requested>(?<=bytes)",)),
     Row("grpc-message", "gRPC", "payload_too_large", "message larger, larger than max, exceeds maximum size, "
@@ -319,8 +309,8 @@ SIGNATURES = (
         r"message (?:after decompression )?larger than max|gRPC message exceeds maximum size"
         r"|message length too large",
         (r"size <limit>: <requested>", r"found <requested>", r"limit is: <limit>", *BODY)),
-    Row("torchserve-message", "TorchServe", "payload_too_large", "size exceed limit",
-        r"Message size exceed limit(?:: <requested>)?"),
+  ),
+  1210: (
     Row("body-limit", "", "payload_too_large",
         "too large, too big, exceed, oversize body, must be smaller, larger than, size limit, was reached, "
         "too much data, too long",
@@ -355,8 +345,10 @@ SIGNATURES = (
         r"|\d/-?\d{1,9}/-?\d{1,9}/\+?\d{1,9}\s413\s",
         unless=r"exit code|(?:zip|area|error_)[\s_]?code\W{1,4}413",
         details=r"\b(?:POST|PUT|PATCH)\b"),
+  ),
 
-    # No proof: signs that something was killed, or failed and did not say why.
+  # No proof: signs that something was killed, or failed and did not say why.
+  1300: (
     Row("bus-error", "", "shm", "bus error, sigbus", r"\bBus error\b|\bSIGBUS\b", PID, "possible",
         unless=r"PCIe"),
     Row("sigkill", "", "host_oom", "sigkill, signal, killed, 137, exit code, return code",
@@ -369,5 +361,10 @@ SIGNATURES = (
         "failed to start, shard cannot start, worker died, unexpectedly, terminated abruptly",
         r"(?:Shard \d{1,4}|EngineCore) failed to start|ShardCannotStart|Worker died|terminated abruptly"
         r"|(?:process|worker|proc)~(?:exited|died) unexpectedly", certainty="possible"),
-)
+  ),
+}
 # fmt: on
+
+GENERAL_SIGNATURES = tuple(
+    replace(row, priority=priority) for priority, rows in _BY_PRIORITY.items() for row in rows
+)

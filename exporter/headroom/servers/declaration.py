@@ -1,12 +1,13 @@
 """The form in which a module of `servers.known` describes its server."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Protocol
 
 from headroom.core.facts.models import KvCache
 from headroom.core.facts.requests import ConfiguredLimit
 from headroom.core.launch import Launch, Loader
+from headroom.core.signature import Signature
 from headroom.servers.command_line import CommandLine
 from headroom.servers.settings import Environment, ReadFile, Settings
 
@@ -87,8 +88,11 @@ class ModelServer:
     kv_cache: KvCacheMetrics | None = None
     """For `model.metrics_url`."""
 
-    log_remedies: Mapping[str, str] = field(default_factory=dict)
-    """What to change after an error in its log, by the name of the signature that matches the line."""
+    log_signatures: tuple[Signature, ...] = ()
+    """The errors that only it prints, each with its remedy. Rows that share a name become one."""
+
+    jvm_options: str | None = None
+    """Where its JVM's options are set, for the remedy when that runs out of memory."""
 
     borrows_programs: bool = False
     """It runs programs that another server also claims, so its rules are tried first."""

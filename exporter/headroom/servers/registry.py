@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from headroom.core.launch import Launch, Plan, register_loaders
+from headroom.core.signature import Signature
 from headroom.servers import known
 from headroom.servers.command_line import parse_command
 from headroom.servers.declaration import ModelServer, Role
@@ -18,6 +19,7 @@ DECLARED: Sequence[ModelServer] = [
 # One that declares no processes is known only by its errors, so it cannot be found or chosen.
 SERVERS: Mapping[str, ModelServer] = {server.name: server for server in DECLARED if server.processes}
 register_loaders({name: server.loader for name, server in SERVERS.items()})
+SERVER_SIGNATURES: tuple[Signature, ...] = tuple(row for server in DECLARED for row in server.log_signatures)
 
 _PROCESS_RULES = [
     (re.compile(program, re.DOTALL), rule)

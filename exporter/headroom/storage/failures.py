@@ -14,6 +14,7 @@ from headroom.analysis.failures.aftermath import LastMinute, PreviousRun
 from headroom.analysis.failures.report import LOG_EVIDENCE_PREFIX, Failure, Usage, logged_evidence
 from headroom.analysis.failures.trail import least_available
 from headroom.core.text import printable
+from headroom.servers.registry import SERVER_SIGNATURES
 from headroom.storage.background import writer_for
 from headroom.storage.slots import MAX_DATA_BYTES, SlotFile
 
@@ -54,7 +55,7 @@ def _reduce_evidence(evidence: str) -> str:
     from headroom.errorlogs.scan import Scanner  # The signatures take memory.
 
     log_name, _, line = evidence.removeprefix(LOG_EVIDENCE_PREFIX).partition(": ")
-    found = Scanner().feed(f"{line}\n".encode())
+    found = Scanner(SERVER_SIGNATURES).feed(f"{line}\n".encode())
     return logged_evidence(log_name, found[0].quote if found else "")
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from headroom.core.evidence import Evidence
 from headroom.core.pools import Cause
 from headroom.core.units import format_size
-from headroom.servers.registry import DECLARED
+from headroom.servers.registry import DECLARED, SERVER_SIGNATURES
 
 # A CUDA context and its libraries take up to about this share of a small card, outside PyTorch's count.
 MAX_CONTEXT_SHARE = 0.25
@@ -46,8 +46,11 @@ _BY_CAUSE: dict[Cause, tuple[str, ...]] = {
         "request and limit, or the emptyDir's sizeLimit.",
     ),
 }
+_JVM_OPTIONS = "; ".join(f"{server.title}: {server.jvm_options}" for server in DECLARED if server.jvm_options)
 _BY_SIGNATURE = {
-    **{signature: remedy for server in DECLARED for signature, remedy in server.log_remedies.items()},
+    **{signature.name: signature.remedy for signature in SERVER_SIGNATURES if signature.remedy},
+    "jvm": "The JVM has limits of its own: raise -Xmx for the heap, or -XX:MaxDirectMemorySize for "
+    f"direct buffers ({_JVM_OPTIONS}).",
     "bfc": "TensorFlow and JAX take most of a GPU at start-up. To share one, set "
     "TF_FORCE_GPU_ALLOW_GROWTH=true or XLA_PYTHON_CLIENT_PREALLOCATE=false.",
     "onnx-arena": "Check gpu_mem_limit, and set arena_extend_strategy to kSameAsRequested. Under the CPU "

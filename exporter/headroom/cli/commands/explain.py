@@ -13,6 +13,7 @@ import json
 from headroom.cli.render.explain import as_json, as_text
 from headroom.core.errors import InputError
 from headroom.errorlogs.explain import explain_file
+from headroom.servers.registry import SERVER_SIGNATURES
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,7 +25,7 @@ def run(args: argparse.Namespace) -> int:
     unreadable = []
     for position, file in enumerate(args.files):
         try:
-            explanation = explain_file(file)
+            explanation = explain_file(file, SERVER_SIGNATURES)
         except InputError as error:
             unreadable.append(str(error))
             if args.json:

@@ -1,6 +1,8 @@
 """Gunicorn: a master that forks workers. It has no request size limit."""
 
 from headroom.core.launch import Launch
+from headroom.core.log_phrases import PID
+from headroom.core.signature import Signature
 from headroom.servers.command_line import CommandLine
 from headroom.servers.declaration import ModelServer, Role
 from headroom.servers.families.handlers import HANDLER_LOADER, read_web_launch
@@ -27,6 +29,19 @@ def _read_launch(settings: Settings) -> Launch:
     return read_web_launch(NAME, settings, more_flags=settings.get("GUNICORN_CMD_ARGS") or "")
 
 
+_LOG_SIGNATURES = (
+    Signature(
+        name="gunicorn-sigkill",
+        program="gunicorn",
+        cause="host_oom",
+        cues="sigkill",
+        pattern=r"was sent SIGKILL",
+        figures=PID,
+        certainty="possible",
+        priority=201,
+    ),
+)
+
 SERVER = ModelServer(
     name=NAME,
     title="Gunicorn",
@@ -34,4 +49,5 @@ SERVER = ModelServer(
     read_launch=_read_launch,
     loader=HANDLER_LOADER,
     general_purpose=True,
+    log_signatures=_LOG_SIGNATURES,
 )

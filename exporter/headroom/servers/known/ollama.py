@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
+from headroom.core.signature import Signature
 from headroom.servers.command_line import CommandLine
 from headroom.servers.declaration import ModelServer, Role
 from headroom.servers.families.ggml import GGML_LOADER, read_ggml_launch
@@ -23,6 +24,34 @@ def _borrowed_runner(command: CommandLine, parent: Role | None) -> Role | None:
     return _RUNNER if parent and parent.server == NAME else None
 
 
+_LOG_SIGNATURES = (
+    Signature(
+        name="ollama-makes-do",
+        program="Ollama",
+        cause="gpu_oom",
+        cues="evicting a model, insufficient vram",
+        pattern=r"memory than~evicting a model|insufficient VRAM to load any model layers",
+        recovered=True,
+        priority=121,
+    ),
+    Signature(
+        name="ollama-system",
+        program="Ollama",
+        cause="host_oom",
+        cues="more system memory, large for system",
+        pattern=r"requires more system memory|model request too large for system",
+        figures=(
+            r"""(?:memory \(|requested="?)<requested>""",
+            r"""available(?: \(|="?)<free>""",
+            r"""total="?<capacity>""",
+        ),
+        unless=r"on GPU",
+        decimal=True,
+        priority=812,
+        remedy="Pull a smaller quantization, or lower num_ctx and OLLAMA_NUM_PARALLEL.",
+    ),
+)
+
 SERVER = ModelServer(
     name=NAME,
     title="Ollama",
@@ -36,5 +65,5 @@ SERVER = ModelServer(
         context_remedy="OLLAMA_CONTEXT_LENGTH={}",
         parallel_remedy="OLLAMA_SCHED_SPREAD=1, with {} visible",
     ),
-    log_remedies={"ollama-system": "Pull a smaller quantization, or lower num_ctx and OLLAMA_NUM_PARALLEL."},
+    log_signatures=_LOG_SIGNATURES,
 )

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from headroom.core.facts.models import KvCache
 from headroom.core.facts.requests import LimitPitfall
 from headroom.core.launch import Launch, Loader, Plan
+from headroom.core.signature import Signature
 from headroom.servers.command_line import parse_command
 from headroom.servers.declaration import KvCacheMetrics, ModelServer
 from headroom.servers.families.sharded_launcher import PROGRAMS, QUANTIZERS, role_of
@@ -42,6 +43,29 @@ def _read_kv_cache(values: Mapping[str, Sequence[float]]) -> KvCache | None:
     return KvCache(sum(values[_RESERVED_TOKENS]) / capacity, preemptions=None) if capacity else None
 
 
+_LOG_SIGNATURES = (
+    Signature(
+        name="tgi-total-tokens",
+        program="TGI",
+        cause="kv_cache",
+        cues="enough memory, cache blocks",
+        pattern=r"Not enough memory to handle `?max_total_tokens|Out of available cache blocks",
+        priority=406,
+        remedy="Lower --max-total-tokens.",
+    ),
+    Signature(
+        name="tgi-warmup",
+        program="TGI",
+        cause="gpu_oom",
+        cues="enough memory",
+        pattern=r"Not enough memory to handle~tokens",
+        certainty="likely",
+        priority=902,
+        remedy="Lower --max-batch-prefill-tokens. TGI prints this for other warm-up errors too, so "
+        "read the traceback above it.",
+    ),
+)
+
 SERVER = ModelServer(
     name=NAME,
     title="TGI",
@@ -71,9 +95,5 @@ SERVER = ModelServer(
         ),
     ),
     kv_cache=KvCacheMetrics((_RESERVED_TOKENS, _CAPACITY_TOKENS), _read_kv_cache),
-    log_remedies={
-        "tgi-total-tokens": "Lower --max-total-tokens.",
-        "tgi-warmup": "Lower --max-batch-prefill-tokens. TGI prints this for other warm-up errors too, so "
-        "read the traceback above it.",
-    },
+    log_signatures=_LOG_SIGNATURES,
 )

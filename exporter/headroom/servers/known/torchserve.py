@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from headroom.core.signature import Signature
 from headroom.servers.command_line import CommandLine
 from headroom.servers.declaration import ModelServer, Role
 from headroom.servers.families.handlers import HANDLER_LOADER
@@ -30,6 +31,27 @@ def _python_worker(command: CommandLine, parent: Role | None) -> Role | None:
     return _worker(command, parent) if _FRONTEND.owns_script(command) else None
 
 
+_LOG_SIGNATURES = (
+    Signature(
+        name="torchserve-507",
+        program="TorchServe",
+        cause="host_oom",
+        cues="system out of memory",
+        pattern=r"System out of memory",
+        priority=811,
+        remedy="The host's RAM ran out, not the accelerator's. Lower default_workers_per_model.",
+    ),
+    Signature(
+        name="torchserve-message",
+        program="TorchServe",
+        cause="payload_too_large",
+        cues="size exceed limit",
+        pattern=r"Message size exceed limit(?:: <requested>)?",
+        priority=1201,
+        remedy="Raise max_request_size and max_response_size in config.properties.",
+    ),
+)
+
 SERVER = ModelServer(
     name=NAME,
     title=_FRONTEND.title,
@@ -46,10 +68,6 @@ SERVER = ModelServer(
         workers_remedy="default_workers_per_model={} in config.properties",
     ),
     request_limit=_FRONTEND,
-    log_remedies={
-        "jvm": "The JVM has limits of its own: raise -Xmx for the heap, or -XX:MaxDirectMemorySize for "
-        "direct buffers (TorchServe: vmargs in config.properties).",
-        "torchserve-507": "The host's RAM ran out, not the accelerator's. Lower default_workers_per_model.",
-        "torchserve-message": "Raise max_request_size and max_response_size in config.properties.",
-    },
+    log_signatures=_LOG_SIGNATURES,
+    jvm_options="vmargs in config.properties",
 )

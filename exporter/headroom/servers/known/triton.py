@@ -4,6 +4,8 @@ import re
 from dataclasses import replace
 
 from headroom.core.launch import Launch, Plan
+from headroom.core.log_phrases import ANY
+from headroom.core.signature import Signature
 from headroom.core.units import MIB
 from headroom.servers.command_line import CommandLine
 from headroom.servers.declaration import ModelServer, Role
@@ -26,6 +28,29 @@ def _read_launch(settings: Settings) -> Launch:
     return Launch(Plan(server=NAME), repository if loads_all else None)
 
 
+_LOG_SIGNATURES = (
+    Signature(
+        name="triton-pool",
+        program="Triton",
+        cause="gpu_oom",
+        cues="back to pinned system memory",
+        pattern=r"falling back to pinned system memory",
+        figures=ANY,
+        recovered=True,
+        priority=101,
+    ),
+    Signature(
+        name="shm-triton",
+        program="Triton",
+        cause="shm",
+        cues="shared memory",
+        pattern=r"Failed to increase the shared memory pool|Unable to initialize shared memory key",
+        figures=(r"requested size \(<requested>", r"\bto <requested>(?<=bytes)"),
+        unless=r"Error: (?:File exists|Permission denied|No such file)",
+        priority=301,
+    ),
+)
+
 SERVER = ModelServer(
     name=NAME,
     title="Triton",
@@ -37,4 +62,5 @@ SERVER = ModelServer(
         workers_remedy="instance_group [{{ count: {} }}] in config.pbtxt",
     ),
     request_limit=FlagLimit(title="Triton", role="triton", flag="--http-max-input-size", default=64 * MIB),
+    log_signatures=_LOG_SIGNATURES,
 )

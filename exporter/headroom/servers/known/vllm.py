@@ -8,6 +8,7 @@ import yaml
 
 from headroom.core.facts.models import KvCache
 from headroom.core.launch import Launch, Loader, Plan, Quantization
+from headroom.core.signature import Signature
 from headroom.core.units import GIB
 from headroom.servers.command_line import SPAWNED, CommandLine, parse_command
 from headroom.servers.declaration import KvCacheMetrics, ModelServer, Role
@@ -109,6 +110,86 @@ def _read_kv_cache(values: Mapping[str, Sequence[float]]) -> KvCache | None:
     return KvCache(max(usage), int(sum(preemptions)) if preemptions else None) if usage else None
 
 
+_LOG_SIGNATURES = (
+    Signature(
+        name="kv-preemption",
+        program="vLLM",
+        cause="kv_cache",
+        cues="kv cache space",
+        pattern=r"not enough KV cache space",
+        recovered=True,
+        priority=111,
+    ),
+    Signature(
+        name="vllm-context",
+        program="vLLM",
+        cause="kv_cache",
+        cues="stored in kv cache",
+        pattern=r"tokens that can be stored in (?:the )?KV cache",
+        priority=401,
+        remedy=_CACHE_REMEDY,
+    ),
+    Signature(
+        name="vllm-blocks",
+        program="vLLM",
+        cause="kv_cache",
+        cues="exceeds the capacity",
+        pattern=r"exceeds the capacity of block_manager",
+        priority=402,
+    ),
+    Signature(
+        name="vllm-cache-size",
+        program="vLLM",
+        cause="kv_cache",
+        cues="kv cache is needed, available kv cache memory",
+        pattern=r"KV cache is needed|larger than the available KV cache memory",
+        figures=(r"<requested> KV cache is needed", r"available KV cache memory \(<free>"),
+        more_lines=2,
+        priority=403,
+        remedy=_CACHE_REMEDY,
+    ),
+    Signature(
+        name="vllm-no-blocks",
+        program="vLLM",
+        cause="kv_cache",
+        cues="cache blocks, no free blocks",
+        pattern=r"No available memory for the cache blocks|Out of memory! No free blocks",
+        priority=404,
+        remedy="Raise --gpu-memory-utilization, or lower --max-num-seqs and --max-model-len: the "
+        "weights and the activations leave nothing for the cache.",
+    ),
+    Signature(
+        name="vllm-swap",
+        program="vLLM",
+        cause="kv_cache",
+        cues="lack of cpu swap space",
+        pattern=r"due to the lack of CPU swap space",
+        priority=407,
+        remedy="Raise --swap-space, or ask for fewer sequences a request.",
+    ),
+    Signature(
+        name="vllm-swap-size",
+        program="vLLM",
+        cause="host_oom",
+        cues="too large swap space",
+        pattern=r"Error: Too large swap space",
+        figures=(r"space\. <requested>", r"out of the <capacity>"),
+        priority=801,
+        remedy="Lower --swap-space: it is taken from the host's RAM once for each GPU.",
+    ),
+    Signature(
+        name="vllm-startup",
+        program="vLLM",
+        cause="gpu_oom",
+        cues="free memory on device",
+        pattern=r"Free memory on device~is less than desired",
+        figures=(r"device cuda:<device>", r"utilization \([\d.]{1,8}, <requested>", r"\(<free>/<capacity>\)"),
+        priority=901,
+        remedy="Something else holds part of this GPU (see `nvidia-smi`). Stop it, or lower "
+        "--gpu-memory-utilization.",
+    ),
+)
+
 SERVER = ModelServer(
     name=NAME,
     title="vLLM",
@@ -136,14 +217,5 @@ SERVER = ModelServer(
         workers_remedy=None,
     ),
     kv_cache=KvCacheMetrics((*_USAGE_RATIOS, _PREEMPTIONS), _read_kv_cache),
-    log_remedies={
-        "vllm-context": _CACHE_REMEDY,
-        "vllm-cache-size": _CACHE_REMEDY,
-        "vllm-no-blocks": "Raise --gpu-memory-utilization, or lower --max-num-seqs and --max-model-len: the "
-        "weights and the activations leave nothing for the cache.",
-        "vllm-startup": "Something else holds part of this GPU (see `nvidia-smi`). Stop it, or lower "
-        "--gpu-memory-utilization.",
-        "vllm-swap": "Raise --swap-space, or ask for fewer sequences a request.",
-        "vllm-swap-size": "Lower --swap-space: it is taken from the host's RAM once for each GPU.",
-    },
+    log_signatures=_LOG_SIGNATURES,
 )

@@ -12,6 +12,7 @@ from headroom.core.snapshot import Snapshot
 from headroom.core.text import printable
 from headroom.core.units import MIB
 from headroom.errorlogs.scan import Scanner
+from headroom.servers.registry import SERVER_SIGNATURES
 from headroom.sources.base import Reading
 from headroom.sources.cpu_allowance import CpuAllowance
 from headroom.sources.logs.follow import CHUNK_BYTES, LogFollower
@@ -52,7 +53,7 @@ class ErrorCounter:
         if b"eadroom" in chunk:
             chunk = b"".join(line for line in chunk.splitlines(True) if not _OWN_LINE.search(line))
         if stream not in self._scanners:
-            self._scanners[stream] = Scanner()
+            self._scanners[stream] = Scanner(SERVER_SIGNATURES)
         self._count(self._scanners[stream].feed(chunk))
 
     def flush(self) -> None:

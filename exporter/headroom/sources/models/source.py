@@ -11,7 +11,7 @@ from headroom.core.facts.models import MODELS_SOURCE, Load, LoadProcess, Room, W
 from headroom.core.launch import Launch, Plan
 from headroom.core.snapshot import Snapshot
 from headroom.core.weights import Model
-from headroom.servers.known.mms import MMS_STORE
+from headroom.servers.registry import SERVERS
 from headroom.sources import procfs
 from headroom.sources.base import Reading, Source
 from headroom.sources.models.reads import OVERDUE_SECONDS, FolderState, ModelKey, ModelReads
@@ -24,23 +24,13 @@ MAX_SERVERS = 16
 READ_PATIENCE_SECONDS = 0.2  # Under the sampler's, so that what is ready gets into this sample.
 FIRST_READ_POLL_SECONDS = 0.05
 _NO_SERVER = RunningServer("model", Launch(Plan()), {})
-_WEB_SERVERS = (None, "gunicorn", "uvicorn")
+_MAY_SERVE_NO_MODEL = {None, *(name for name, server in SERVERS.items() if server.general_purpose)}
 
 
 def _configured(launch: Launch, config: ModelConfig) -> Launch:
-    stated = {
-        "server": config.server,
-        "dtype": config.dtype,
-        "quantize": config.quantize,
-        "tensor_parallel": config.tensor_parallel,
-        "workers": config.workers,
-        "context": config.context,
-        "fraction": config.gpu_memory_fraction,
-    }
-    plan = replace(launch.plan, **{key: value for key, value in stated.items() if value})  # type: ignore[arg-type]
     return replace(
         launch,
-        plan=plan,
+        plan=config.applied_to(launch.plan),
         workers_stated=launch.workers_stated or bool(config.workers),
         shards_over_all_gpus=launch.shards_over_all_gpus and not config.tensor_parallel,
     )
@@ -109,7 +99,7 @@ class ModelsSource(Source):
         def likelihood(server: RunningServer) -> tuple[bool, bool, bool, int]:
             named = bool(own and server.model and server.model.path == own.path)
             size = sum(rss.get(pid, 0) for pid in server.started)
-            return named, server.launch.plan.server not in _WEB_SERVERS, server.model is not None, size
+            return named, server.launch.plan.server not in _MAY_SERVE_NO_MODEL, server.model is not None, size
 
         main, *others = sorted(self._servers, key=likelihood, reverse=True) or [_NO_SERVER]
         main = replace(main, model=own or main.model, launch=_configured(main.launch, config))
@@ -172,14 +162,13 @@ class ModelsSource(Source):
             return None  # Servers start their workers only once the files are in place.
         if model.archived:
             return server.at(server.launch.unpacks_to) if server.launch.unpacks_to else None
-        # Only the releases of SageMaker's toolkit that copy the model make this folder, just before they do.
-        store = server.at(MMS_STORE)
-        elsewhere = not place.path.startswith(MMS_STORE)
-        return (
-            store
-            if elsewhere and server.launch.plan.server in (None, "mms") and os.path.isdir(store.here)
-            else None
-        )
+        # Only the releases of a server that copy the model make this folder, just before they do.
+        plan = server.launch.plan
+        for loader in [plan.loader] if plan.server else [known.loader for known in SERVERS.values()]:
+            store = loader.copies_to
+            if store and not place.path.startswith(store) and os.path.isdir(server.at(store).here):
+                return server.at(store)
+        return None
 
     def _writes(
         self, server: RunningServer, place: Place, folder: FolderState, latest: Snapshot

@@ -1,4 +1,4 @@
-"""Wording that several signatures share, in the shorthand that `signature.Signature` describes."""
+"""Wording that several signatures share, in the shorthand that `core.signature.Signature` describes."""
 
 # fmt: off
 GPU = (r"cuda|\bcuMem|(?<!-)gpu(?!\d{0,3}-[a-z])|vram|\bhip|rocm|miopen|rocblas|NVRM|"
