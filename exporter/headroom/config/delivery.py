@@ -16,25 +16,27 @@ DEFAULT_TIMEOUT = Duration(30)
 class Receiver(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     shorthand: ClassVar[str] = "url"  # A lone value stands for this setting.
 
-    url: str  # Or `@FILE`.
+    url: str  # Or `@FILE`. `user:password@` in it becomes basic authentication.
     headers: tuple[str, ...] = ()  # `Name: value`, or `@FILE` with one on each line.
     token: str | None = None  # A bearer token, or `@FILE`.
-    severity: Severity = "warning"  # The least that is sent.
+    severity: Severity = "warning"  # The least that is sent: critical sends only pages.
 
 
 Receivers = tuple[Receiver, ...]
 
 
 class Delivery(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    alertmanagers: Receivers = ()
-    webhooks: Receivers = ()
-    slack: Receivers = ()
-    resend_interval: Duration = Duration(30)  # To Alertmanager, which forgets alerts when it restarts.
-    repeat_interval: Duration = DEFAULT_REPEAT  # Reminders to webhooks and Slack.
-    flush_timeout: Duration = Duration(5)  # How long an exit may wait for what is unsent.
-    queue_size: Annotated[int, msgspec.Meta(ge=1, le=10_000)] = 256
+    alertmanagers: Receivers = ()  # Every replica, not a load balancer.
+    webhooks: Receivers = ()  # Each is sent Alertmanager's webhook payload.
+    slack: Receivers = ()  # Slack's incoming webhooks.
+    # How often Alertmanager, which forgets when it restarts, is told again; from 1s to 1m.
+    resend_interval: Duration = Duration(30)
+    repeat_interval: Duration = DEFAULT_REPEAT  # Time between reminders to webhooks and Slack; at least 1m.
+    flush_timeout: Duration = Duration(5)  # How long an exit may wait for what is unsent; up to 1m.
+    queue_size: Annotated[int, msgspec.Meta(ge=1, le=10_000)] = 256  # Notifications held for each receiver.
     runbook_url: str | None = None  # Where the runbooks are published; `/NAME.md` is added.
-    timeout: Duration = DEFAULT_TIMEOUT  # How long a receiver may take to connect, and then to answer.
+    # How long a receiver may take to connect, and then to answer; up to 5m.
+    timeout: Duration = DEFAULT_TIMEOUT
 
     def __post_init__(self) -> None:
         for name in ("alertmanagers", "webhooks", "slack"):

@@ -11,9 +11,9 @@ MAX_LOGS = 32
 
 
 class Readiness(msgspec.Struct, frozen=True, kw_only=True):
-    failures: Annotated[int, msgspec.Meta(ge=2, le=1000)] = 3  # This many within `window` make it fail.
-    window: Duration = Duration(60)
-    recovery: Duration = Duration(30)  # It passes again after this long without one.
+    failures: Annotated[int, msgspec.Meta(ge=2, le=1000)] = 3  # This many within `window` fail /readyz.
+    window: Duration = Duration(60)  # At least a second for each of those failures.
+    recovery: Duration = Duration(30)  # /readyz passes again after this long without a failure.
 
     def __post_init__(self) -> None:
         if self.window < self.failures:
@@ -23,7 +23,8 @@ class Readiness(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Failures(msgspec.Struct, frozen=True, kw_only=True):
-    logs: tuple[Path, ...] = ()
+    logs: tuple[Path, ...] = ()  # Up to 32 regular files to follow for errors.
+    # Where to write the latest report, in 4,096 bytes. In Kubernetes, /dev/termination-log.
     termination_log: Path | None = None
     readiness: Readiness = Readiness()
 

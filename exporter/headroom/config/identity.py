@@ -13,11 +13,12 @@ _OF_ALERTS = ("alertname", "severity", "origin", "kind", "pool", "unit", "cause"
 class Identity(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """What is left out is looked up: the pod and its namespace in Kubernetes, the host elsewhere."""
 
+    # In Kubernetes, the host name if unset. With hostNetwork that is the node's, so set it.
     pod: str | None = None
-    namespace: str | None = None
-    node: str | None = None
-    host: str | None = None
-    labels: dict[str, str] = {}
+    namespace: str | None = None  # In Kubernetes, the service account's if unset, where that is mounted.
+    node: str | None = None  # Set it from the pod's spec.nodeName.
+    host: str | None = None  # Outside Kubernetes, the host name if unset.
+    labels: dict[str, str] = {}  # Up to 32 more. Use one to tell apart two daemons on a host.
 
     def __post_init__(self) -> None:
         if len(self.labels) > MAX_LABELS:

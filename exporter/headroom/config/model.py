@@ -15,21 +15,22 @@ Ratio = Annotated[float, msgspec.Meta(gt=0, le=1)]
 
 
 class ModelConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    path: Path | None = None
-    copy_to: Path | None = None
+    path: Path | None = None  # The model.
+    copy_to: Path | None = None  # Where it is copied or unpacked before loading.
+    # Where to look if neither `path` nor the server names a model.
     search: tuple[Path, ...] = (Path("/opt/ml/model"), Path("/mnt/models"))
 
-    # Each of these overrides what is read from the server.
-    server: str | None = None
-    dtype: Dtype | None = None
-    quantize: Quantization | None = None
-    tensor_parallel: Count | None = None
-    workers: Count | None = None
+    server: str | None = None  # The server that loads it, as for `check --server`.
+    dtype: Dtype | None = None  # What the weights are converted to.
+    quantize: Quantization | None = None  # Quantization while loading.
+    tensor_parallel: Count | None = None  # Devices that each copy is split over.
+    workers: Count | None = None  # Processes that each load a copy.
+    # The longest sequence, in tokens.
     context: Annotated[int, msgspec.Meta(ge=1, le=MAX_CONTEXT)] | None = None
-    gpu_memory_fraction: Ratio | None = None
+    gpu_memory_fraction: Ratio | None = None  # The share of each GPU that the server may use.
 
     metrics_url: str | None = None  # The server's own /metrics, for its KV cache.
-    kv_cache_full_ratio: Ratio = 0.95
+    kv_cache_full_ratio: Ratio = 0.95  # With this share in use, the KV cache is full.
 
     def __post_init__(self) -> None:
         if self.server is not None and self.server not in SERVERS:

@@ -21,23 +21,25 @@ DEFAULT_PROBE_MAX = Size(DEFAULT_MAX)
 
 
 class RequestsConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    access_logs: tuple[Path, ...] = ()
-    log_format: str | None = None  # As in nginx's or Envoy's own configuration.
-    listen: str | None = None  # For datagrams: HOST:PORT or unix:PATH.
-    max_endpoints: Annotated[int, msgspec.Meta(ge=1, le=500)] = 50
-    window: Duration = DEFAULT_WINDOW  # What counts as recent.
+    access_logs: tuple[Path, ...] = ()  # Up to 32 files to read sizes from.
+    # As in nginx's or Envoy's own configuration, in up to 4,096 characters. Tried before the known formats.
+    log_format: str | None = None
+    listen: str | None = None  # Where datagrams arrive: HOST:PORT (UDP) or unix:PATH.
+    max_endpoints: Annotated[int, msgspec.Meta(ge=1, le=500)] = 50  # The most paths that get a label.
+    window: Duration = DEFAULT_WINDOW  # What counts as recent, from 1m to 1h.
 
     limit: Size | None = None  # The limit that is meant, in place of what the server's settings say.
-    platform: Platform | None = None
+    platform: Platform | None = None  # A platform that caps requests before they reach the server.
 
-    probe_urls: tuple[str, ...] = ()
-    probe_headers: tuple[str, ...] = ()  # `Name: value`, or `@FILE`.
-    probe_max: Size = DEFAULT_PROBE_MAX
+    probe_urls: tuple[str, ...] = ()  # Up to 8 URLs to probe, differing in more than the query.
+    probe_headers: tuple[str, ...] = ()  # `Name: value`, or `@FILE`, read for each probe. Sent to every URL.
+    probe_max: Size = DEFAULT_PROBE_MAX  # The largest body that a probe sends.
 
-    near_limit_ratio: Ratio = 0.8
-    mismatch_ratio: Ratio = 0.9  # Leaves room for MB meant as MiB.
-    page_rejections: Annotated[int, msgspec.Meta(ge=2)] = 5
-    page_rejected_ratio: Ratio = 0.05
+    near_limit_ratio: Ratio = 0.8  # Warn when an accepted request reaches this share of the enforced limit.
+    # Warn when the enforced limit is below this share of the configured one. It allows for MB meant as MiB.
+    mismatch_ratio: Ratio = 0.9
+    page_rejections: Annotated[int, msgspec.Meta(ge=2)] = 5  # Page on this many recent 413s at an endpoint.
+    page_rejected_ratio: Ratio = 0.05  # Page only if 413s are also this share of its requests.
 
     def __post_init__(self) -> None:
         if self.listen is not None and not re.fullmatch(r"unix:.+|\S*:[1-9]\d{0,4}", self.listen):

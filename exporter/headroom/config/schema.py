@@ -40,38 +40,41 @@ def parse_address(text: str) -> Address:
 
 
 class Log(msgspec.Struct, frozen=True, kw_only=True):
-    format: Literal["text", "json"] = "text"
-    level: Literal["debug", "info", "warning"] = "info"
-    summary_interval: Duration | None = None
+    format: Literal["text", "json"] = "text"  # json is one object a line. The log goes to standard error.
+    level: Literal["debug", "info", "warning"] = "info"  # The least that is logged.
+    summary_interval: Duration | None = None  # Log a summary of the pools this often.
 
 
 class Paths(msgspec.Struct, frozen=True, kw_only=True):
-    proc: Path = Path("/proc")
-    sys: Path = Path("/sys")
+    proc: Path = Path("/proc")  # Where procfs is mounted.
+    sys: Path = Path("/sys")  # Where sysfs is mounted.
+    # If set, it runs even when sysfs shows no device. Otherwise PATH and /opt/aws/neuron/bin are searched.
     neuron_monitor: str | None = None
 
 
 class Config(msgspec.Struct, frozen=True, kw_only=True):
-    version: Literal["1"] = "1"  # Of the file's format.
-    listen: str = DEFAULT_LISTEN
-    web_config: Path | None = None
-    interval: Duration = Duration(1)
-    state_dir: Path | None = None
+    version: Literal["1"] = "1"  # The format of the file.
+    listen: str = DEFAULT_LISTEN  # HOST:PORT, or :PORT for every interface.
+    web_config: Path | None = None  # A file of TLS settings and passwords.
+    interval: Duration = Duration(1)  # Time between samples, from 50ms to 5m.
+    state_dir: Path | None = None  # Keeps history and failure reports across restarts.
+    # Sources to turn off.
     disable: tuple[
         Literal["host", "cgroup", "workers", "volumes", "writes", "nvidia", "neuron", "models"], ...
     ] = ()
-    devices: Literal["all", "workers"] = "all"  # Which accelerators are watched.
-    log: Log = Log()
-    paths: Paths = Paths()
-    workers: Workers = Workers()
-    node: Node = Node()
-    volumes: Volumes = Volumes()
-    model: ModelConfig = ModelConfig()
-    failures: Failures = Failures()
-    thresholds: Thresholds = Thresholds()
-    requests: RequestsConfig = RequestsConfig()
-    delivery: Delivery = Delivery()
-    identity: Identity = Identity()
+    # `workers` watches only the accelerators whose device files a worker's container has.
+    devices: Literal["all", "workers"] = "all"
+    log: Log = Log()  # headroom's own log.
+    paths: Paths = Paths()  # Where the kernel's files and other programs are.
+    workers: Workers = Workers()  # Which processes to watch.
+    node: Node = Node()  # Watching every pod on a Kubernetes node. The Helm chart sets these.
+    volumes: Volumes = Volumes()  # Which filesystems and directories to watch.
+    model: ModelConfig = ModelConfig()  # What is to be loaded. Each overrides what is read from the server.
+    failures: Failures = Failures()  # Where errors are read, where reports go, and when /readyz fails.
+    thresholds: Thresholds = Thresholds()  # When a pool's outlook becomes an alert.
+    requests: RequestsConfig = RequestsConfig()  # Request sizes, and their limit.
+    delivery: Delivery = Delivery()  # Who is told of alerts: up to 16 receivers of each kind.
+    identity: Identity = Identity()  # The labels that say where a pushed alert comes from.
 
     def __post_init__(self) -> None:
         try:

@@ -9,8 +9,8 @@ from headroom.core.units import Size
 
 
 class Budget(msgspec.Struct, frozen=True, kw_only=True):
-    path: Path
-    size: Size
+    path: Path  # The directory.
+    size: Size  # The most that it may hold.
 
     def __post_init__(self) -> None:
         if self.size <= 0:
@@ -18,10 +18,10 @@ class Budget(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Volumes(msgspec.Struct, frozen=True, kw_only=True):
-    discover: bool = True
-    paths: tuple[Path, ...] = ()
-    exclude: tuple[str, ...] = ()  # Shell-style patterns for mount points.
-    budgets: tuple[Budget, ...] = ()
+    discover: bool = True  # Watch every real filesystem.
+    paths: tuple[Path, ...] = ()  # Also watch the filesystems that hold these, which need not exist yet.
+    exclude: tuple[str, ...] = ()  # Shell-style patterns of mount points to leave out.
+    budgets: tuple[Budget, ...] = ()  # Size limits on directories, such as an emptyDir's sizeLimit.
 
     def __post_init__(self) -> None:
         paths = [os.path.normpath(budget.path) for budget in self.budgets]

@@ -12,14 +12,15 @@ TlsVersion = Literal["TLS12", "TLS13"]
 
 
 class TlsServer(msgspec.Struct, frozen=True, kw_only=True):
-    cert_file: Path
-    key_file: Path
+    cert_file: Path  # The certificate. Paths are relative to this file.
+    key_file: Path  # Its private key.
+    # Whether clients need a certificate.
     client_auth_type: Literal["NoClientCert", "VerifyClientCertIfGiven", "RequireAndVerifyClientCert"] = (
         "NoClientCert"
     )
-    client_ca_file: Path | None = None
-    min_version: TlsVersion = "TLS12"
-    max_version: TlsVersion = "TLS13"
+    client_ca_file: Path | None = None  # The authority for clients' certificates.
+    min_version: TlsVersion = "TLS12"  # The oldest version accepted.
+    max_version: TlsVersion = "TLS13"  # The newest version accepted.
 
     def __post_init__(self) -> None:
         if (self.client_auth_type == "NoClientCert") != (self.client_ca_file is None):
@@ -30,7 +31,7 @@ class TlsServer(msgspec.Struct, frozen=True, kw_only=True):
 
 class HttpServer(msgspec.Struct, frozen=True, kw_only=True):
     http2: bool = False  # Accepted so that a shared file loads. Clients fall back on HTTP/1.1.
-    headers: dict[str, str] = {}
+    headers: dict[str, str] = {}  # Added to every answer.
 
     def __post_init__(self) -> None:
         if not all(
@@ -43,7 +44,7 @@ class HttpServer(msgspec.Struct, frozen=True, kw_only=True):
 class Web(msgspec.Struct, frozen=True, kw_only=True):
     tls_server_config: TlsServer | None = None
     http_server_config: HttpServer = HttpServer()
-    basic_auth_users: dict[str, str] = {}
+    basic_auth_users: dict[str, str] = {}  # Each user's bcrypt hash, of cost 14 at most.
 
     def __post_init__(self) -> None:
         if not all(re.fullmatch(_BCRYPT, hashed) for hashed in self.basic_auth_users.values()):

@@ -9,9 +9,10 @@ WORKER_NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,39}"
 
 
 class WorkerPattern(msgspec.Struct, frozen=True, kw_only=True):
-    name: str
+    name: str  # Its workers are called NAME-0, NAME-1 and so on.
     process: str | None = None  # A regular expression for the whole of the program's name.
-    command_line: str | None = None  # One to find anywhere in the arguments, joined by spaces.
+    # A regular expression to find in the first and last 2,048 characters of the arguments, joined by spaces.
+    command_line: str | None = None
 
     def __post_init__(self) -> None:
         if not re.fullmatch(WORKER_NAME, self.name):
@@ -26,7 +27,8 @@ class WorkerPattern(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Workers(msgspec.Struct, frozen=True, kw_only=True):
-    discover: bool = True
+    discover: bool = True  # Look for known servers among all processes.
+    # Also watch these processes and their descendants.
     pids: tuple[Annotated[int, msgspec.Meta(ge=1, le=2**22)], ...] = ()
-    patterns: tuple[WorkerPattern, ...] = ()
-    limit: Annotated[int, msgspec.Meta(ge=1, le=4096)] = 128
+    patterns: tuple[WorkerPattern, ...] = ()  # Also watch the processes that match.
+    limit: Annotated[int, msgspec.Meta(ge=1, le=4096)] = 128  # The most workers listed.
