@@ -81,5 +81,7 @@ def _spelling(action: argparse.Action) -> str:
 
 
 def _meaning(action: argparse.Action) -> str:
-    choices = f"one of {code(*action.choices)}" if action.choices else ""
-    return "; ".join(filter(None, ((action.help or "") % vars(action), choices)))
+    text = (action.help or "") % vars(action)
+    if all(str(choice) in text for choice in action.choices or ()):
+        return text
+    return "; ".join(filter(None, (text, f"one of {code(*action.choices or ())}")))
