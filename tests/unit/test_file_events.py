@@ -8,12 +8,13 @@ import tracemalloc
 
 import pytest
 
+from headroom._released.model_folder import ModelFolder
 from headroom.core.units import KIB
 from headroom.sources import file_events
 from headroom.sources.file_events import MAX_WATCHES, FolderWatches
 from headroom.sources.logs.follow import LogFollower
 from headroom.sources.models import folder as model_folder
-from headroom.sources.models.folder import MAX_WATCHED_FOLDERS, ModelFolder
+from headroom.sources.models.folder import MAX_WATCHED_FOLDERS
 from rigs.descriptors import inotify_watches, open_files
 from rigs.waiting import wait_for
 

@@ -1,7 +1,7 @@
 import pytest
 
 from headroom.core.pods import pod_labels
-from headroom.sources.containers import container_id, list_containers
+from headroom.sources.containers import container_id, find_containers
 
 ID, OUTER = "ab" * 32, "cd" * 32
 PATHS = {
@@ -24,7 +24,7 @@ def test_a_log_links_name_gives_the_labels(tmp_path):
     (tmp_path / f"tgi-7d9.x_prod-eu_text-server-{ID}.log").symlink_to("/nowhere")
     (tmp_path / "other.log").touch()
 
-    [name] = list_containers(tmp_path).values()
+    [name] = map(str, find_containers(tmp_path).values())
 
     expected = {"namespace": "prod-eu", "pod": "tgi-7d9.x", "container": "text-server"}
     assert pod_labels(name) == pod_labels(f"{name}/tgi-shard-0") == pod_labels(f"{name}:/dev/shm") == expected

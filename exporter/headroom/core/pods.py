@@ -24,7 +24,10 @@ def container_named(name: str) -> PodContainer | None:
     return PodContainer(*match.groups()) if match else None
 
 
-def pod_labels(name: str) -> dict[str, str]:
-    """The labels of the container that a pool or a worker belongs to; empty if it belongs to none."""
-    container = container_named(name)
+def container_labels(container: PodContainer | None) -> dict[str, str]:
     return container._asdict() if container else {}
+
+
+def pod_labels(name: str) -> dict[str, str]:
+    """The labels of a pool's container, from its ID: all that is kept of one that is down, gone or stored."""
+    return container_labels(container_named(name))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from headroom import __version__
 from headroom.analysis.report import Report
 from headroom.core.facts.memory import ContainerMemory, OomKills, Pressure
-from headroom.core.pods import pod_labels
+from headroom.core.pods import PodContainer, container_labels
 from headroom.core.snapshot import Snapshot
 from headroom.metrics import delivery as delivery_metrics
 from headroom.metrics import failures as failure_metrics
@@ -88,16 +88,17 @@ def _kernel_counters(snapshot: Snapshot) -> Iterator[Family]:
     )
 
 
-def _worker_labels(name: str) -> dict[str, str]:
-    return {"worker": name, **pod_labels(name)}
+def _worker_labels(name: str, container: PodContainer | None) -> dict[str, str]:
+    return {"worker": name, **container_labels(container)}
 
 
 def _workers(snapshot: Snapshot) -> Iterator[Family]:
+    containers = {worker.name: worker.container for worker in snapshot.workers}
     yield gauge(
         "worker_memory_bytes",
         "Memory that a worker holds of the pool. For the host it is RSS, which counts shared pages in full.",
         (
-            (pool_labels(pool) | _worker_labels(worker), size)
+            (pool_labels(pool) | _worker_labels(worker, containers.get(worker)), size)
             for pool, shares in snapshot.shares.items()
             if pool.kind != "cgroup"  # The same RSS again, which a sum would count twice.
             for worker, size in shares.items()
@@ -106,13 +107,13 @@ def _workers(snapshot: Snapshot) -> Iterator[Family]:
     yield gauge(
         "worker_pss_bytes",
         "A worker's resident memory, each shared page divided among its users. Read twice a minute at most.",
-        ((_worker_labels(worker.name), worker.pss) for worker in snapshot.workers if worker.pss is not None),
+        ((_worker_labels(w.name, w.container), w.pss) for w in snapshot.workers if w.pss is not None),
     )
     yield gauge(
         "container_memory_bytes",
         "Memory that a container on the node holds and that cannot be reclaimed.",
         (
-            (pod_labels(name), size)
+            (container_labels(fact.containers[name]), size)
             for fact in snapshot.facts_of(ContainerMemory)
             for name, size in fact.used.items()
         ),
@@ -122,7 +123,7 @@ def _workers(snapshot: Snapshot) -> Iterator[Family]:
         "The server that a worker belongs to, and the cgroup pool that limits it.",
         (
             (
-                _worker_labels(w.name)
+                _worker_labels(w.name, w.container)
                 | {"server": w.server or "", "cgroup": w.cgroup.name if w.cgroup else ""},
                 1,
             )

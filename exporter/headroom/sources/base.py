@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 from headroom.core.facts import Fact
 from headroom.core.pools import Pool, PoolId
@@ -49,3 +50,13 @@ class Source:
 
     def close(self) -> None:
         """Release threads and child processes, promptly. A read may still be hanging."""
+
+
+class Recipe(Protocol):
+    """A `partial` that builds a source. Two that are alike would build the same one."""
+
+    @property
+    def func(self) -> object: ...
+    @property
+    def args(self) -> tuple[object, ...]: ...
+    def __call__(self) -> Source: ...

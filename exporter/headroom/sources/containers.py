@@ -4,6 +4,8 @@ import os
 import re
 from pathlib import Path
 
+from headroom.core.pods import PodContainer
+
 _ID = r"[0-9a-f]{64}"
 _LINK = re.compile(
     rf"(?P<pod>[a-z0-9.-]+)_(?P<namespace>[a-z0-9-]+)_(?P<container>[a-z0-9-]+)-(?P<id>{_ID})\.log"
@@ -12,10 +14,10 @@ _LINK = re.compile(
 _CGROUP = re.compile(rf"(?:^|/|:)(?:cri-containerd-|crio-|docker-)?({_ID})(?:\.scope)?(?:/|$)")
 
 
-def list_containers(directory: Path) -> dict[str, str]:
-    """`NAMESPACE/POD/CONTAINER` by container ID."""
+def find_containers(directory: Path) -> dict[str, PodContainer]:
+    """Every container on the node, by its ID."""
     matches = filter(None, map(_LINK.fullmatch, os.listdir(directory)))
-    return {match["id"]: "{namespace}/{pod}/{container}".format_map(match.groupdict()) for match in matches}
+    return {match["id"]: PodContainer(*match.group("namespace", "pod", "container")) for match in matches}
 
 
 def container_id(cgroup_path: str) -> str | None:

@@ -4,20 +4,19 @@ import math
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 from headroom.config.schema import Config
 from headroom.core.errors import InputError
 from headroom.core.text import printable
-from headroom.sources.base import Source
+from headroom.sources.base import Recipe, Source
 from headroom.sources.memory.cgroups import CgroupsSource
 from headroom.sources.memory.host import HostSource
 from headroom.sources.memory.node import NodeSource
 from headroom.sources.models.kv_cache import KvCacheSource
 from headroom.sources.models.source import ModelsSource
-from headroom.sources.neuron.source import NeuronSource
-from headroom.sources.nvidia.source import NvidiaSource
 from headroom.sources.requests.source import RequestsSource
+from headroom.sources.vendor_registry import VENDORS
 from headroom.sources.volumes.budgets import PATIENCE_SECONDS, BudgetSource
 from headroom.sources.volumes.source import VolumesSource
 from headroom.sources.workers.source import WorkersSource
@@ -25,16 +24,6 @@ from headroom.sources.writes import WritesSource
 
 if TYPE_CHECKING:
     from headroom.sources.logs.errors import ErrorCounter
-
-
-class Recipe(Protocol):
-    """A `partial` that builds a source. Two that are alike would build the same one."""
-
-    @property
-    def func(self) -> object: ...
-    @property
-    def args(self) -> tuple[object, ...]: ...
-    def __call__(self) -> Source: ...
 
 
 def pool_sources(config: Config) -> list[Source]:
@@ -78,8 +67,8 @@ def _pool_recipes(config: Config, budget_patience_seconds: float = math.inf) -> 
         yield partial(CgroupsSource, paths.proc)
     yield partial(VolumesSource, paths.proc, config.volumes)
     workers_proc = paths.proc if config.devices == "workers" else None
-    yield partial(NvidiaSource, paths.sys, workers_proc)
-    yield partial(NeuronSource, paths.sys, paths.neuron_monitor, workers_proc)
+    for vendor in VENDORS.values():
+        yield vendor.recipe(config, workers_proc)
     for budget in config.volumes.budgets:
         yield partial(BudgetSource, budget, budget_patience_seconds)
 

@@ -7,6 +7,7 @@ from headroom.core.facts.accelerators import NeuronCore
 from headroom.core.facts.models import Room
 from headroom.core.pools import HOST_MEMORY, Pool, PoolId
 from headroom.core.snapshot import Snapshot
+from headroom.core.vendors import VENDOR_NAMES
 
 _SYSTEM_MOUNTS = ("/dev/", "/run/", "/boot/", "/etc/", "/sys/", "/proc/")
 
@@ -53,7 +54,7 @@ def machine_of(
     )
     devices = banks if neuron or not gpus else gpus
     down = not skip_lost and any(
-        health.error for name, health in snapshot.sources.items() if name.startswith(("nvidia", "neuron"))
+        health.error for name, health in snapshot.sources.items() if name.startswith(VENDOR_NAMES)
     )
     if devices is gpus and visible_gpus is not None:
         named = [_gpus_named(gpus, word.strip()) for word in visible_gpus.split(",")]

@@ -12,9 +12,9 @@ import typing
 import msgspec
 
 from headroom.config.load import FLAGS, add_flags, from_args
+from headroom.core.check_result import Place
 from headroom.core.errors import InputError
 from headroom.tools.doctor.examine import CHECKS, examine
-from headroom.tools.doctor.fixes import Place
 from headroom.tools.doctor.place import find_place
 from headroom.tools.doctor.result import DoctorReport
 from headroom.tools.doctor.unit import examine_unit

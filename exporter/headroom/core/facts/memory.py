@@ -1,8 +1,9 @@
 """Facts about memory limits: who is under each, and how they fare there."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from headroom.core.pods import PodContainer, container_named
 from headroom.core.pools import PoolId
 
 
@@ -34,4 +35,9 @@ class Pressure:
 class ContainerMemory:
     """A fact: what each container holds that cannot be reclaimed, whether or not it has a limit."""
 
-    used: Mapping[str, int]
+    used: Mapping[str, int]  # By `NAMESPACE/POD/CONTAINER`.
+    containers: Mapping[str, PodContainer] = field(default_factory=dict)  # Taken from the keys, if not given.
+
+    def __post_init__(self) -> None:
+        if not self.containers:
+            object.__setattr__(self, "containers", {name: container_named(name) for name in self.used})

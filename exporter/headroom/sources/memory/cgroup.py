@@ -7,6 +7,7 @@ from pathlib import Path
 
 from headroom.core.facts import Fact
 from headroom.core.facts.memory import OomKills, Pressure
+from headroom.core.pods import PodContainer
 from headroom.core.pools import Pool, PoolId
 from headroom.core.snapshot import Snapshot
 from headroom.sources.base import Reading, Source
@@ -21,6 +22,7 @@ class LimitedCgroup:
 
     chain: list[Cgroup]  # The limited cgroup, then its ancestors.
     below: list[Cgroup] = field(default_factory=list)  # Workers' own cgroups under it.
+    container: PodContainer | None = None  # Known only on a node.
 
 
 class CgroupSource(Source):
@@ -58,6 +60,7 @@ class CgroupSource(Source):
             available=max(0, min(limit - shared.used for limit, shared in limits)),
             parts=_parts(usage),
             info={"version": str(own.version)},
+            container=found.container,
         )
         facts: list[Fact] = []
         with suppress(ValueError):  # Kernels before 4.13 keep no count.

@@ -10,7 +10,7 @@ from headroom.core.facts.memory import ContainerMemory, Membership
 from headroom.core.pools import PoolId
 from headroom.core.snapshot import Snapshot
 from headroom.sources.base import Reading, Source, SourceError
-from headroom.sources.containers import container_id, list_containers
+from headroom.sources.containers import container_id, find_containers
 from headroom.sources.memory.cgroup import CgroupSource, LimitedCgroup
 from headroom.sources.memory.cgroup_files import Cgroup
 
@@ -29,20 +29,21 @@ class NodeSource(Source):
         self._sources: dict[PoolId, CgroupSource] = {}
 
     def read(self, latest: Snapshot) -> Reading:
-        names = list_containers(self._containers_dir)
+        containers = find_containers(self._containers_dir)
         pods = self._pods_cgroup()
         limited = {ALL_PODS: LimitedCgroup([pods])} if pods.limit() is not None else {}
         used: dict[str, int] = {}
         for identifier, container, pod in _containers(pods, pods, MAX_DEPTH):
             # A pod's pause container has no log, and holds nothing.
-            if name := names.get(identifier):
+            if owner := containers.get(identifier):
+                name = str(owner)
                 with suppress(FileNotFoundError):
                     size = container.usage().used
                     # After a restart, the dead container's empty cgroup may linger beside the new one's.
                     if size >= used.get(name, 0):
                         used[name] = size
                         if container.limit() is not None or pod.limit() is not None:
-                            limited[PoolId("cgroup", name)] = LimitedCgroup([container, pod])
+                            limited[PoolId("cgroup", name)] = LimitedCgroup([container, pod], container=owner)
 
         self._sources = {
             pool: self._sources.get(pool) or CgroupSource(pool, found) for pool, found in limited.items()
@@ -51,12 +52,11 @@ class NodeSource(Source):
             self._sources[pool].found = found
         members = {}
         for worker in latest.workers:
-            own = PoolId("cgroup", owner := str(worker.container or ""))
-            if own in limited or (owner in used and ALL_PODS in limited):
+            own = PoolId("cgroup", name := str(worker.container or ""))
+            if own in limited or (name in used and ALL_PODS in limited):
                 members[worker.pid] = own if own in limited else ALL_PODS
-        return Reading(
-            facts=[Membership(members), ContainerMemory(used)], children=list(self._sources.values())
-        )
+        memory = ContainerMemory(used, {str(owner): owner for owner in containers.values()})
+        return Reading(facts=[Membership(members), memory], children=list(self._sources.values()))
 
     def _pods_cgroup(self) -> Cgroup:
         version = 2 if (self._root / "cgroup.controllers").exists() else 1

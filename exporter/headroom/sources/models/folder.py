@@ -1,32 +1,20 @@
 """One model's files, read again when they change."""
 
 import os
-import resource
 import time
+from abc import ABC, abstractmethod
 from collections import deque
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import IO
 
-from headroom.core.errors import InputError
-from headroom.core.units import MIB, format_size
 from headroom.core.weights import Format, Model
 from headroom.sources.file_events import FolderWatches
-from headroom.weights.assembly import NoWeightsError
-from headroom.weights.local import read_model
 
 RESCAN_SECONDS = 10.0
 BUSY_CPU_SHARE = 0.02  # The most that looking at a folder in vain may cost.
-MAX_STREAMED_BYTES = 64 * MIB  # A tar.gz has no directory, and inflating a large one would load the host.
 MAX_WATCHED_FOLDERS = 32
 MAX_LISTED_ENTRIES = 2_000  # Of one folder, in search of those below it.
-
-
-def _cpu_seconds() -> float:
-    """This thread's, and that of finished child processes, which may have read headers for it."""
-    children = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return time.thread_time() + children.ru_utime + children.ru_stime
 
 
 def _watch_tree(watches: FolderWatches, top: str) -> bool:
@@ -43,7 +31,7 @@ def _watch_tree(watches: FolderWatches, top: str) -> bool:
     return is_whole
 
 
-class ModelFolder:
+class WatchedFolder(ABC):
     """The model at a path. `refresh` reads it again after a file event, and every so often without one."""
 
     def __init__(self, path: Path, prefer: Format | None, revision: str) -> None:
@@ -57,13 +45,6 @@ class ModelFolder:
         )
         self._is_fully_watched = self._hinted = False
         self._read_not_before = self._read_by = 0.0
-
-    def _open_archive(self, path: Path) -> AbstractContextManager[IO[bytes]]:
-        if path.name.endswith("gz") and (size := path.stat().st_size) > MAX_STREAMED_BYTES:
-            raise InputError(
-                f"{path}: {format_size(size)} is too much to inflate here; run `headroom check` on it"
-            )
-        return path.open("rb")
 
     def _hint(self, _folder: str) -> None:
         self._hinted = True
@@ -85,7 +66,7 @@ class ModelFolder:
         is_due = self._hinted or needs_polling or identity != self._identity or now >= self._read_by
         if not is_due or now < self._read_not_before:
             return
-        self._identity, started = identity, _cpu_seconds()
+        self._identity, started = identity, self._cpu_seconds()
         self.close()
         self._hinted = False
         was_refused = self.problem is not None
@@ -96,25 +77,17 @@ class ModelFolder:
             self.close()
         elif was_refused:
             self._hinted = True  # The next look watches it again.
-        rest = min(_cpu_seconds() - started, time.monotonic() - now) / BUSY_CPU_SHARE
+        rest = min(self._cpu_seconds() - started, time.monotonic() - now) / BUSY_CPU_SHARE
         # Headers are cached, so the look after a successful one costs less.
         self._read_not_before = now + (rest / 10 if self.model and not self.model.archived else rest)
         self._read_by = now + max(RESCAN_SECONDS, 20 * rest)
 
+    @abstractmethod
     def _read(self) -> None:
-        try:
-            self.model = read_model(
-                self._path,
-                prefer=self._prefer,
-                revision=self._revision,
-                arriving=True,
-                open_archive=self._open_archive,
-            )
-            self.problem = self.model.unknown
-        except NoWeightsError:
-            self.model = self.problem = None
-        except InputError as error:
-            self.model, self.problem = None, str(error)
+        """Set `model` and `problem` from the files."""
+
+    def _cpu_seconds(self) -> float:
+        return time.thread_time()
 
     def close(self) -> None:
         self._watches.clear()

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from headroom.core.snapshot import Snapshot
 from headroom.core.units import MINUTE
 from headroom.core.weights import Format, Model
-from headroom.sources.models.folder import BUSY_CPU_SHARE, ModelFolder
+from headroom.sources.models.folder import BUSY_CPU_SHARE, WatchedFolder
 from headroom.sources.runners import Runners
 from headroom.weights.reader import ModelReader
 
@@ -32,7 +32,7 @@ class FolderState:
     snapshot: Snapshot
 
 
-class _BackgroundFolder(ModelFolder):
+class _BackgroundFolder(WatchedFolder):
     """A watched folder whose headers are read by a `ModelReader`, and whose refresh is a job for a thread."""
 
     def __init__(self, key: ModelKey, reader: ModelReader) -> None:

@@ -44,7 +44,7 @@ class NeuronSource(Source):
         self._sysfs: Sysfs | None = None
         self._monitor: Monitor | None = None
         self._seen: set[int] = set()
-        self._pools: set[PoolId] = set()
+        self._device_of: dict[PoolId, int] = {}
         self._missing: list[int] = []
         self._discovered_at = -math.inf
 
@@ -59,9 +59,9 @@ class NeuronSource(Source):
         except OSError as error:
             self._discovered_at = -math.inf
             raise SourceError(f"cannot read {printable(str(error.filename))}: {error.strerror}") from None
-        self._pools.update(pool.id for pool in reading.pools)
+        self._device_of |= {pool.id: pool.device_numbers[0] for pool in reading.pools}
         gone = [number for number in self._missing if self._wanted is None or number in self._wanted]
-        unknown = [pool for pool in self._pools if int(pool.name.partition("/")[0]) in gone]
+        unknown = [pool for pool, device in self._device_of.items() if device in gone]
         return replace(reading, unknown_pools=unknown, children=[_LostDevice(number) for number in gone])
 
     def close(self) -> None:

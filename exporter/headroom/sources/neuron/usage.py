@@ -85,9 +85,11 @@ def to_reading(devices: Sequence[DeviceUsage], host: Mapping[str, int]) -> Readi
     for device in devices:
         chip = device.chip
         banks: dict[PoolId, list[CoreUsage]] = {}
+        numbers: dict[PoolId, tuple[int, ...]] = {}
         for number, core in enumerate(device.cores):
-            bank = f"/hbm{number * chip.banks // len(device.cores)}" if chip.banks > 1 else ""
-            pool = PoolId("neuron", f"{device.number}{bank}")
+            bank = number * chip.banks // len(device.cores)
+            pool = PoolId("neuron", f"{device.number}/hbm{bank}" if chip.banks > 1 else str(device.number))
+            numbers[pool] = (device.number, bank) if chip.banks > 1 else (device.number,)
             banks.setdefault(pool, []).append(core)
             known_pool = pool if chip.bank_size else None
             facts.append(NeuronCore(device.number, number, known_pool, core.used, core.parts))
@@ -96,7 +98,17 @@ def to_reading(devices: Sequence[DeviceUsage], host: Mapping[str, int]) -> Readi
         for pool, cores in banks.items():
             used, parts = sum(core.used for core in cores), add_up(core.parts for core in cores)
             available = max(chip.bank_size - used, 0)
-            pools.append(Pool(pool, chip.bank_size, used, available, parts=parts, info={"model": chip.model}))
+            pools.append(
+                Pool(
+                    pool,
+                    chip.bank_size,
+                    used,
+                    available,
+                    parts=parts,
+                    info={"model": chip.model},
+                    device_numbers=numbers[pool],
+                )
+            )
             by_pid = add_up(core.by_pid for core in cores)
             holdings += [Holding(pool, pid, size) for pid, size in by_pid.items()]
     unknown = {device.chip for device in devices}.difference(_CHIP_BY_FAMILY.values())

@@ -32,6 +32,7 @@ class _Partition:
     pool: PoolId
     handles: list[Handle]
     info: dict[str, str]
+    numbers: tuple[int, ...]
 
 
 class GpuSource(Source):
@@ -84,7 +85,7 @@ class GpuSource(Source):
     def _find_partitions(self) -> list[_Partition]:
         gpu = self._driver.find(self._number)
         if not _in_mig_mode(gpu):
-            return [self._partition(str(self._number), [gpu])]
+            return [self._partition([gpu])]
         instances: dict[int, list[Handle]] = {}
         for index in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(gpu)):
             try:
@@ -92,14 +93,17 @@ class GpuSource(Source):
             except (pynvml.NVMLError_NotFound, pynvml.NVMLError_NoPermission):
                 continue
             instances.setdefault(pynvml.nvmlDeviceGetGpuInstanceId(handle), []).append(handle)
-        return [self._partition(f"{self._number}/mig{id_}", handles) for id_, handles in instances.items()]
+        return [self._partition(handles, id_) for id_, handles in instances.items()]
 
-    def _partition(self, name: str, handles: list[Handle]) -> _Partition:
+    def _partition(self, handles: list[Handle], mig_instance: int | None = None) -> _Partition:
         info = {
             "model": printable(pynvml.nvmlDeviceGetName(handles[0])),
             "uuid": printable(pynvml.nvmlDeviceGetUUID(handles[0])),
         }
-        return _Partition(PoolId("gpu", name), handles, info)
+        if mig_instance is None:
+            return _Partition(PoolId("gpu", str(self._number)), handles, info, (self._number,))
+        pool = PoolId("gpu", f"{self._number}/mig{mig_instance}")
+        return _Partition(pool, handles, info, (self._number, mig_instance))
 
     def _measure(self, now: float) -> Reading:
         if not self._partitions:
@@ -161,7 +165,15 @@ def _read_pool(partition: _Partition) -> Pool:
         # Before driver 510, the reserve cannot be told from what is used.
         memory, parts = pynvml.nvmlDeviceGetMemoryInfo(partition.handles[0]), {}
     used = max(memory.total - memory.free - parts.get("reserved", 0), 0)
-    return Pool(partition.pool, memory.total, used, memory.free, parts=parts, info=partition.info)
+    return Pool(
+        partition.pool,
+        memory.total,
+        used,
+        memory.free,
+        parts=parts,
+        info=partition.info,
+        device_numbers=partition.numbers,
+    )
 
 
 def _list_processes(handle: Handle) -> Any:

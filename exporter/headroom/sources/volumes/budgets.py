@@ -61,7 +61,14 @@ class BudgetSource(Source):
         if used is None:
             return Reading(unknown_pools=[self._id], notes=["its files are being counted"])
         self._finish_count(used)
-        pool = Pool(self._id, self._size, used, max(0, self._size - used), info={"path": self._path})
+        pool = Pool(
+            self._id,
+            self._size,
+            used,
+            max(0, self._size - used),
+            info={"path": self._path},
+            budget_directory=printable(self._path),
+        )
         if self.period <= SLOW_PERIOD_SECONDS:
             return Reading(pools=[pool])
         note = "it holds so many files that they are counted less often than other pools are read"

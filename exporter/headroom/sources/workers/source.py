@@ -7,12 +7,12 @@ from pathlib import Path
 
 from headroom.config.workers import Workers
 from headroom.core.facts.command import WrappedCommand
-from headroom.core.pods import container_named
+from headroom.core.pods import PodContainer
 from headroom.core.snapshot import Snapshot
 from headroom.core.workers import CHILDREN_SUFFIX, Worker
 from headroom.sources import procfs
 from headroom.sources.base import Reading, Source
-from headroom.sources.containers import container_id, list_containers
+from headroom.sources.containers import container_id, find_containers
 from headroom.sources.memory.cgroup_files import parse_membership
 from headroom.sources.workers.names import Member, WorkerRegistry
 from headroom.sources.workers.processes import ProcessTable
@@ -53,7 +53,8 @@ class WorkersSource(Source):
     def __init__(self, proc: Path, settings: Workers, containers_dir: Path | None = None) -> None:
         self._proc = proc
         self._containers_dir = containers_dir
-        self._containers: dict[str, str] = {}
+        self._containers: dict[str, PodContainer] = {}  # By ID.
+        self._containers_by_name: dict[str, PodContainer] = {}
         self._table = ProcessTable(proc)
         self._roster = WorkerRegistry(settings, self._read_variable)
         self._members: list[Member] = []
@@ -66,9 +67,10 @@ class WorkersSource(Source):
         self._roster_is_stale = self._roster_is_stale or any(map(self._matters, changed))
         if self._containers_dir:
             with suppress(OSError):  # The node's own source reports it.
-                before, self._containers = self._containers, list_containers(self._containers_dir)
+                before, self._containers = self._containers, find_containers(self._containers_dir)
                 self._roster_is_stale |= before != self._containers
         if self._roster_is_stale:
+            self._containers_by_name = {str(container): container for container in self._containers.values()}
             own_pid = int(os.readlink(self._proc / "self"))
             self._members = self._roster.update(self._table.processes, own_pid, self._container_of)
             self._watched = {pid for m in self._members for pid in (m.process.pid, *m.helpers)}
@@ -120,7 +122,7 @@ class WorkersSource(Source):
             argv=() if of_helpers else member.process.argv,
             role=member.role.name,
             slot=member.slot,
-            container=container_named(member.container),
+            container=self._containers_by_name.get(member.container),
             helpers_of=member.name if of_helpers else None,
         )
 
@@ -138,7 +140,7 @@ class WorkersSource(Source):
             if self._containers and (
                 place := parse_membership(procfs.read_bytes(f"{self._proc}/{pid}/cgroup"))
             ):
-                return self._containers.get(container_id(place[1]) or "", "")
+                return str(self._containers.get(container_id(place[1]) or "", ""))
         return ""
 
     def _read_variable(self, pid: int, name: str) -> str | None:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 
 from headroom.config.schema import Config
+from headroom.core.check_result import Place, Result
 from headroom.core.clock import Clock
 from headroom.core.snapshot import Snapshot
 from headroom.core.text import printable
@@ -16,9 +17,9 @@ from headroom.sources.base import Source
 from headroom.sources.discover import pool_sources
 from headroom.sources.models.source import ModelsSource
 from headroom.sources.sampler import Sampler
-from headroom.tools.doctor import accelerators, files, network, processes, volumes
-from headroom.tools.doctor.fixes import Place
-from headroom.tools.doctor.result import Check, DoctorReport, Inspection, Result
+from headroom.sources.vendor_registry import VENDORS
+from headroom.tools.doctor import files, network, processes, volumes
+from headroom.tools.doctor.result import Check, DoctorReport, Inspection
 
 CHECK_SECONDS = 15.0
 
@@ -35,8 +36,7 @@ CHECKS: Mapping[str, Callable[[Inspection], Iterator[Result]]] = {
     "host": processes.check_host,
     "cgroup": processes.check_cgroups,
     "volumes": volumes.check_volumes,
-    "nvidia": accelerators.check_nvidia,
-    "neuron": accelerators.check_neuron,
+    **{name: vendor.check for name, vendor in VENDORS.items()},
     "models": files.check_models,
     "logs": files.check_logs,
     "state": files.check_state,

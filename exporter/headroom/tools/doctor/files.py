@@ -9,9 +9,10 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from headroom.core.check_result import Result
 from headroom.core.facts.models import Load
 from headroom.tools.doctor.fixes import fix_for
-from headroom.tools.doctor.result import Inspection, Result
+from headroom.tools.doctor.result import Inspection
 
 
 def check_models(view: Inspection) -> Iterator[Result]:

@@ -3,7 +3,10 @@
 from collections.abc import Mapping
 from typing import Literal
 
-Place = Literal["shell", "unit", "container", "sidecar", "daemonset", "sagemaker"]
+from headroom.core.check_result import IN_UNIT_SET, Place
+from headroom.sources.vendor import VendorNeed
+from headroom.sources.vendor_registry import VENDORS
+
 Need = Literal[
     "processes",
     "hidepid",
@@ -14,43 +17,30 @@ Need = Literal[
     "home",
     "mounts",
     "later_mounts",
-    "nvidia_library",
-    "nvidia_devices",
     "sysfs",
     "find_file",
     "read_file",
     "state",
 ]
 
-_EDIT = "in `systemctl edit headroom`, set "
 _CAPABILITIES = (
-    _EDIT + "AmbientCapabilities= and CapabilityBoundingSet= to CAP_SYS_PTRACE CAP_DAC_READ_SEARCH, "
+    IN_UNIT_SET + "AmbientCapabilities= and CapabilityBoundingSet= to CAP_SYS_PTRACE CAP_DAC_READ_SEARCH, "
     "and PrivateUsers=no"
 )
-_NVIDIA_IN_POD = (
-    "add the nvidia component (NVIDIA_VISIBLE_DEVICES=all, NVIDIA_DRIVER_CAPABILITIES=utility), "
-    "and runtimeClassName: nvidia unless that runtime is the default"
-)
-_NVIDIA_IN_CONTAINERS: dict[Place, str] = {
-    "container": "docker run --gpus all -e NVIDIA_DRIVER_CAPABILITIES=utility, or compose.nvidia.yaml",
-    "sidecar": _NVIDIA_IN_POD,
-    "daemonset": "helm --set nvidia.enabled=true, and runtimeClassName=nvidia unless that is the default",
-    "sagemaker": "add ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility to the image",
-}
 _AS_ROOT = "make root the image's USER, as SageMaker expects"
 
 # Where a place is not listed, the shell's fix holds.
-FIXES: Mapping[Need, Mapping[Place, str]] = {
+FIXES: Mapping[Need | VendorNeed, Mapping[Place, str]] = {
     "processes": {
         "shell": "run headroom in the server's PID namespace, or wrap the server: headroom run -- COMMAND",
-        "unit": _EDIT + "PrivatePIDs=no",
+        "unit": IN_UNIT_SET + "PrivatePIDs=no",
         "container": "docker run --pid=host (pid: host), or wrap the server: headroom run -- COMMAND",
         "sidecar": "set shareProcessNamespace: true in the pod's spec",
         "daemonset": "set hostPID: true in the pod's spec",
     },
     "hidepid": {
         "shell": "run as root, or join the group named by gid= in /proc's mount options",
-        "unit": _EDIT + "ProtectProc=default and AmbientCapabilities=CAP_SYS_PTRACE",
+        "unit": IN_UNIT_SET + "ProtectProc=default and AmbientCapabilities=CAP_SYS_PTRACE",
     },
     "inspect": {
         "shell": "run as the server's user, or with sudo",
@@ -62,44 +52,35 @@ FIXES: Mapping[Need, Mapping[Place, str]] = {
         "daemonset": "helm --set inspectServers=true",
         "sagemaker": "run the server as root, as SageMaker expects",
     },
-    "host_memory": {"shell": "point paths.proc at a whole procfs", "unit": _EDIT + "ProcSubset=all"},
+    "host_memory": {"shell": "point paths.proc at a whole procfs", "unit": IN_UNIT_SET + "ProcSubset=all"},
     "cgroups": {
         "shell": "mount the memory cgroup under /sys/fs/cgroup",
-        "unit": _EDIT + "ProtectControlGroups=yes, not private or strict",
+        "unit": IN_UNIT_SET + "ProtectControlGroups=yes, not private or strict",
         "container": "docker run --cgroupns=host (cgroup: host)",
         "daemonset": "mount the hostPaths /sys/fs/cgroup and /var/log/containers, "
         "at node.cgroup_dir and node.containers_dir",
     },
     "tmp": {
         "shell": "run it in the host's mount namespace: nsenter -t 1 -m",
-        "unit": _EDIT + "PrivateTmp=no and DynamicUser=no",
+        "unit": IN_UNIT_SET + "PrivateTmp=no and DynamicUser=no",
     },
     "home": {
         "shell": "run it in the host's mount namespace: nsenter -t 1 -m",
-        "unit": _EDIT + "ProtectHome=read-only",
+        "unit": IN_UNIT_SET + "ProtectHome=read-only",
     },
     "mounts": {
         "shell": "run it in the host's mount namespace: nsenter -t 1 -m",
-        "unit": _EDIT + "InaccessiblePaths=, TemporaryFileSystem= and RootDirectory= to nothing",
+        "unit": IN_UNIT_SET + "InaccessiblePaths=, TemporaryFileSystem= and RootDirectory= to nothing",
         "container": "docker run -v /:/host:ro, or list what is not wanted in volumes.exclude",
     },
     "later_mounts": {
         "shell": "start it under `unshare --propagation slave`, or in the host's mount namespace",
-        "unit": _EDIT + "MountFlags= to nothing",
+        "unit": IN_UNIT_SET + "MountFlags= to nothing",
     },
-    "nvidia_library": {
-        "shell": "install the driver's libnvidia-ml.so.1, which comes with nvidia-smi, and run ldconfig",
-        **_NVIDIA_IN_CONTAINERS,
-    },
-    "nvidia_devices": {
-        "shell": "join the group that owns /dev/nvidia*; if there are none, run nvidia-smi once as root",
-        "unit": _EDIT + "PrivateDevices=no, ProtectClock=no, DevicePolicy=auto, an empty DeviceAllow=, and "
-        "SupplementaryGroups= to the group of /dev/nvidia*; if the host has none, enable nvidia-persistenced",
-        **_NVIDIA_IN_CONTAINERS,
-    },
+    **{need: fixes for vendor in VENDORS.values() for need, fixes in vendor.fixes.items()},
     "sysfs": {
         "shell": "mount sysfs, or point paths.sys at it",
-        "unit": _EDIT + "InaccessiblePaths= and TemporaryFileSystem= to nothing",
+        "unit": IN_UNIT_SET + "InaccessiblePaths= and TemporaryFileSystem= to nothing",
     },
     "find_file": {
         "shell": "correct the path",
@@ -110,7 +91,7 @@ FIXES: Mapping[Need, Mapping[Place, str]] = {
     },
     "read_file": {
         "shell": "run as a user who can read it",
-        "unit": _EDIT + "AmbientCapabilities=CAP_DAC_READ_SEARCH and ProtectHome=read-only",
+        "unit": IN_UNIT_SET + "AmbientCapabilities=CAP_DAC_READ_SEARCH and ProtectHome=read-only",
         "container": "docker run --user with its owner's ID, or --user 0 --cap-add DAC_READ_SEARCH",
         "sidecar": "give the sidecar the server's runAsUser and runAsGroup, or the pod an fsGroup",
         "daemonset": "helm --set inspectServers=true",
@@ -118,7 +99,7 @@ FIXES: Mapping[Need, Mapping[Place, str]] = {
     },
     "state": {
         "shell": "give --state-dir a folder that this user can write to",
-        "unit": _EDIT + "StateDirectory=headroom and Environment=HEADROOM_STATE_DIR=/var/lib/headroom",
+        "unit": IN_UNIT_SET + "StateDirectory=headroom and Environment=HEADROOM_STATE_DIR=/var/lib/headroom",
         "container": "docker run -v headroom:/var/lib/headroom -e HEADROOM_STATE_DIR=/var/lib/headroom",
         "sidecar": "mount an emptyDir in the sidecar, and point HEADROOM_STATE_DIR at it",
         "daemonset": "mount an emptyDir, and point HEADROOM_STATE_DIR at it",
@@ -126,5 +107,5 @@ FIXES: Mapping[Need, Mapping[Place, str]] = {
 }
 
 
-def fix_for(need: Need, place: Place) -> str:
+def fix_for(need: Need | VendorNeed, place: Place) -> str:
     return FIXES[need].get(place, FIXES[need]["shell"])

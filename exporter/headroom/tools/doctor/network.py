@@ -9,8 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from headroom.config.schema import Address, parse_address
+from headroom.core.check_result import Result
 from headroom.sources import procfs
-from headroom.tools.doctor.result import Inspection, Result
+from headroom.tools.doctor.result import Inspection
 
 _LISTENING = b"0A"
 _ELSEWHERE = "choose another address with --listen"

@@ -3,7 +3,7 @@
 import os
 
 from headroom.config.schema import Config
-from headroom.tools.doctor.fixes import Place
+from headroom.core.check_result import Place
 
 _CONTAINER_MARKS = ("/.dockerenv", "/run/.containerenv")
 SAGEMAKER_LAYER = "/opt/headroom/entrypoint"

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from headroom.core.check_result import Result, some
 from headroom.core.pools import HOST_MEMORY
 from headroom.core.units import format_size
 from headroom.sources.procfs import read_bytes
 from headroom.sources.volumes.mounts import parse_mountinfo
 from headroom.tools.doctor.place import shares_host_pids
-from headroom.tools.doctor.result import Inspection, Result, some
+from headroom.tools.doctor.result import Inspection
 
 _NO_WORKERS = "start the server, or name it with --pid or workers.patterns"
 

@@ -1,21 +1,12 @@
-"""What a check is given, and what it finds."""
+"""What a check is given, and the report that the checks add up to."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 from headroom.config.schema import Config
+from headroom.core.check_result import Place, Result, State
 from headroom.core.snapshot import Snapshot
-from headroom.tools.doctor.fixes import Need, Place, fix_for
-
-# `absent`: there is nothing to see. `note`: a limit that no setting lifts, or one that the user chose.
-State = Literal["ok", "absent", "note", "gap"]
-
-
-@dataclass(frozen=True, slots=True)
-class Result:
-    state: State
-    text: str
-    fix: str | None = None
+from headroom.sources.vendor import VendorNeed
+from headroom.tools.doctor.fixes import Need, fix_for
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +31,7 @@ class Inspection:
     place: Place
     snapshot: Snapshot
 
-    def gap(self, text: str, need: Need) -> Result:
+    def gap(self, text: str, need: Need | VendorNeed) -> Result:
         return Result("gap", text, fix_for(need, self.place))
 
     def errors(self, *prefixes: str) -> list[str]:
@@ -53,7 +44,3 @@ class Inspection:
 
     def pools(self, kind: str) -> list[str]:
         return [pool.name for pool in self.snapshot.pools if pool.kind == kind and pool.unit == "bytes"]
-
-
-def some(names: list[str], most: int = 6) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

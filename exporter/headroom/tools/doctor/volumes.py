@@ -5,12 +5,13 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from headroom.core.check_result import Result, some
 from headroom.sources.procfs import read_bytes
 from headroom.sources.volumes.filesystems import is_storage
 from headroom.sources.volumes.mounts import Mount, ancestors, parse_mountinfo
 from headroom.tools.doctor.fixes import Need
 from headroom.tools.doctor.place import shares_host_pids
-from headroom.tools.doctor.result import Inspection, Result, some
+from headroom.tools.doctor.result import Inspection
 
 _USUALLY_HIDDEN: Mapping[str, Need] = {"/tmp": "tmp", "/var/tmp": "tmp", "/home": "home", "/root": "home"}
 
