@@ -133,6 +133,26 @@ def error_log():
     return [case[1].encode() for cases in log_lines.FAILURES.values() for case in cases]
 
 
+def skimmed_log():
+    return [b"ready\n" * 100 + b"OSError: [Errno 28] No space left on device\n" + b"served\n" * 100]
+
+
+def request_path():
+    return [b"/v2/models/resnet50:predict?key=1", b"http://example.com/jobs/12/token/a8Xq;v=1"]
+
+
+def text():
+    return ["é,1\r\n".encode(encoding) for encoding in ("utf-8", "utf-8-sig", "utf-16")]
+
+
+def url():
+    return [b"https://user:secret@example.com:8443/a?b=c#d", b"http://[::1]:9093"]
+
+
+def retry_after():
+    return [b"120", _parts("Tue, 04 Mar 2025 09:02:00 GMT", "Tue, 04 Mar 2025 09:00:00 GMT")]
+
+
 def history_table():
     return [
         b"time,used,capacity\n1738411200,1500,4000\n1738411260,2000,4000\n",

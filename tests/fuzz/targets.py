@@ -11,6 +11,7 @@ import socket
 import tempfile
 import zlib
 from contextlib import closing, suppress
+from email.message import Message
 from functools import cache, partial
 from pathlib import Path
 
@@ -24,13 +25,16 @@ from headroom.config.load import load_config
 from headroom.config.schema import Address
 from headroom.config.thresholds import Thresholds
 from headroom.core.errors import InputError
+from headroom.core.fetch import retry_after_seconds
 from headroom.core.pools import HOST_MEMORY, Pool
 from headroom.core.snapshot import Snapshot
+from headroom.core.text import decode_chunks, decode_text, printable, url_origin
 from headroom.core.units import GIB, parse_duration, parse_size
 from headroom.errorlogs.scan import Scanner
 from headroom.servers.registry import SERVER_SIGNATURES, SERVERS, read_launch, recognise
 from headroom.servers.settings import Settings
 from headroom.sources.base import SourceError
+from headroom.sources.logs.skim import skim
 from headroom.sources.memory.cgroup_files import Cgroup, parse_membership
 from headroom.sources.neuron.report import parse_report
 from headroom.sources.procfs import parse_stat
@@ -43,6 +47,7 @@ from headroom.tools.replay.options import ReadOptions
 from headroom.tools.replay.outcome import replay_series
 from headroom.tools.replay.recording import Recording
 from headroom.tools.replay.series import join_series
+from headroom.traffic.endpoints import MAX_LENGTH, endpoint_of
 from headroom.traffic.intake import IntakeInput, RequestIntake
 from headroom.traffic.template import compile_format
 from headroom.traffic.totals import TrafficTotals
@@ -200,6 +205,45 @@ def log_format(data):
 def error_log(data):
     scanner = Scanner(SERVER_SIGNATURES, patient=True)
     return [remedies(evidence) for evidence in scanner.feed(data) + scanner.flush()]
+
+
+@target()
+def skimmed_log(data):
+    kept = skim(data)
+    assert all(line in data.replace(b"\0", b" ") for line in kept.split(b"\n"))
+    return error_log(kept)
+
+
+@target()
+def request_path(data):
+    endpoint = endpoint_of(data.decode(errors="replace"))
+    assert len(endpoint) <= MAX_LENGTH
+    assert endpoint.isprintable()
+    return endpoint
+
+
+@target()
+def text(data):
+    decoded = decode_text(data)
+    assert "".join(decode_chunks(data[at : at + 3] for at in range(0, len(data), 3))) == decoded
+    assert printable(decoded).isprintable()
+    return decoded
+
+
+@target()
+def url(data):
+    origin = url_origin(os.fsdecode(data))
+    assert not set(origin) & set("@?#")
+    return origin != "the URL"
+
+
+@target()
+def retry_after(data):
+    headers = Message()
+    headers["Retry-After"], headers["Date"] = (part.decode("latin-1") for part in _parts(data, 2))
+    seconds = retry_after_seconds(headers)
+    assert seconds is None or seconds >= 0
+    return seconds
 
 
 def _replayed(data):
