@@ -3,13 +3,13 @@
 A gigabyte of the report is four mebibytes here. The disks are real tmpfs mounts.
 """
 
-import errno
 import time
 
 import pytest
 
 from headroom.core.units import MIB
 from rigs import model_files as rig
+from rigs.paced_writes import write_paced
 
 pytestmark = pytest.mark.extended
 
@@ -34,15 +34,9 @@ def copy_model(source, target):
     for path in sorted(source.iterdir()):
         data = path.read_bytes()
         step = max(4096, len(data) // CHUNKS + 1)
-        with (target / path.name).open("wb", buffering=0) as file:
-            for start in range(0, len(data), step):
-                time.sleep(SECONDS_PER_SHARD / CHUNKS)
-                try:
-                    file.write(data[start : start + step])
-                except OSError as error:
-                    if error.errno != errno.ENOSPC:
-                        raise
-                    return time.time()
+        chunks = (data[start : start + step] for start in range(0, len(data), step))
+        if full_at := write_paced(target / path.name, chunks, SECONDS_PER_SHARD / CHUNKS):
+            return full_at
     return None
 
 

@@ -1,9 +1,10 @@
 """Five shards onto a real tmpfs over 40 s, with a real Prometheus scraping."""
 
-import errno
 import time
 
 import pytest
+
+from rigs.paced_writes import write_paced
 
 MIB = 2**20
 SHARDS, CHUNKS, SECONDS_BUSY, SECONDS_IDLE = 5, 30, 6, 2
@@ -11,19 +12,11 @@ SHARDS, CHUNKS, SECONDS_BUSY, SECONDS_IDLE = 5, 30, 6, 2
 
 def copy_shards(folder, total):
     """Return when ENOSPC came, or None."""
-    chunk = bytes(total // SHARDS // CHUNKS)
-    start = time.monotonic()
+    chunks = [bytes(total // SHARDS // CHUNKS)] * CHUNKS
     for shard in range(SHARDS):
-        with (folder / f"shard-{shard}.bin").open("wb", buffering=0) as file:
-            for number in range(CHUNKS):
-                due = shard * (SECONDS_BUSY + SECONDS_IDLE) + number * SECONDS_BUSY / CHUNKS
-                time.sleep(max(0, start + due - time.monotonic()))
-                try:
-                    file.write(chunk)
-                except OSError as error:
-                    if error.errno != errno.ENOSPC:
-                        raise
-                    return time.time()
+        time.sleep(SECONDS_IDLE if shard else 0)
+        if full_at := write_paced(folder / f"shard-{shard}.bin", chunks, SECONDS_BUSY / CHUNKS):
+            return full_at
     return None
 
 

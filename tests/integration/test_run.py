@@ -24,24 +24,18 @@ AS_PID_1 = ("unshare", "-pf" if os.geteuid() == 0 else "-rpf", "--mount-proc", "
 
 
 @pytest.fixture
-def wrap(tmp_path):
+def wrap(tmp_path, spawn):
     """Without flags the daemon has a broken dependency: it gives up at once, and so costs little."""
-    started = []
     (tmp_path / "msgspec.py").write_text("raise ImportError('built for another Python')")
     broken = {"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])}
 
     def start(*command, flags=(), prefix=(), env=None, **options):
-        options = {"stdin": PIPE, "stdout": PIPE, "stderr": PIPE, "start_new_session": True} | options
+        options = {"stdin": PIPE, "stdout": PIPE, "stderr": PIPE} | options
         env = env or ({} if flags else broken)
         argv = [*prefix, *HEADROOM, "run", *map(str, flags), "--", *command]
-        started.append(subprocess.Popen(argv, env=os.environ | ISOLATED | env, **options))
-        return started[-1]
+        return spawn(*argv, env=os.environ | ISOLATED | env, **options)
 
-    yield start
-    for process in started:
-        if process.poll() is None:
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
+    return start
 
 
 def python(code):

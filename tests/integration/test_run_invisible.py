@@ -67,20 +67,11 @@ def on_terminal(request, terminal, prefix):
 
 
 @pytest.fixture
-def spawn(prefix):
-    started = []
-
+def spawn(spawn, prefix):
     def start(*command, before=(), **options):
-        options = {"stdin": PIPE, "stdout": PIPE, "env": ENV, "start_new_session": True} | options
-        started.append(subprocess.Popen([*before, *prefix, *command], **options))
-        return started[-1]
+        return spawn(*before, *prefix, *command, **{"stdin": PIPE, "stdout": PIPE, "env": ENV} | options)
 
-    yield start
-    for process in started:
-        if process.poll() is None:
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
-        process.stdout.close()
+    return start
 
 
 def python(code):
