@@ -26,6 +26,7 @@ def leaves(value, path=""):
     return {path: value}
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("name", STORED_FILES)
 def test_opens_whole(reopened, name):
     expected, found = leaves(STORED["contents"][name]), leaves(reopened[name])

@@ -44,6 +44,7 @@ def test_variables_are_still_read():
     assert missing("variables", observe.variables_that_are_read(INVENTORY["variables"])) == []
 
 
+@pytest.mark.extended
 def test_variables_that_take_any_text_are_still_read(machine, tmp_path):
     names = ("pod", "namespace", "node", "host")
     env = {f"HEADROOM_IDENTITY_{name.upper()}": f"from-{name}" for name in names}
@@ -56,10 +57,12 @@ def test_variables_that_take_any_text_are_still_read(machine, tmp_path):
     assert "named.yaml" in result.stderr
 
 
+@pytest.mark.extended
 def test_commands_keep_their_json(machine):
     assert missing("command_outputs", observe.command_outputs(machine)) == []
 
 
+@pytest.mark.extended
 def test_the_daemon_keeps_its_routes_metrics_json_and_notifications(machine, daemon):
     seen = set()
 
@@ -76,6 +79,7 @@ def test_the_daemon_keeps_its_routes_metrics_json_and_notifications(machine, dae
     assert printed.keys() == daemon.status().keys()
 
 
+@pytest.mark.extended
 def test_a_config_with_every_setting_loads_and_takes_effect(machine, daemon):
     written = observe.shape(yaml.safe_load(machine.full_config()), "")
     # The other receivers are written as bare URLs, and have the same settings as a webhook.

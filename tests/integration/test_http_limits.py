@@ -143,6 +143,7 @@ def test_probes_pass_while_scrapes_are_stuck_and_idle_clients_take_the_rest(site
     assert sorted(map(status, scrapes)) == [200] * http.MAX_WAITING_REQUESTS + [503] * 5
 
 
+@pytest.mark.extended
 def test_probes_pass_among_unfinished_handshakes_and_threads_are_bounded(site, tmp_path):
     options = "-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -addext subjectAltName=IP:127.0.0.1"
     command = f"openssl req -x509 {options} -subj /CN=server -keyout key -out cert"

@@ -254,6 +254,7 @@ def test_the_wheel_alone_exports_everything(tmp_path):
     assert 'job=\\"models\\"' in (tmp_path / "site/dashboards/headroom-fleet.json").read_text()
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     "series",
     [
