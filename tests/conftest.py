@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -7,6 +8,12 @@ settings.register_profile(
     "headroom", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("headroom")
+
+# A run under nohup or in the background ignores these, and so would every program that a test starts.
+# A handler, unlike SIG_IGN, is not inherited.
+for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 # A rig comes after those that it imports, or pytest cannot rewrite their assertions.
 pytest_plugins = [
