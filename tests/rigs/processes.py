@@ -19,7 +19,7 @@ def spawn():
     started = []
 
     def start(*argv, **options):
-        started.append(subprocess.Popen(list(map(str, argv)), start_new_session=True, **options))
+        started.append(subprocess.Popen(list(map(str, argv)), **{"start_new_session": True} | options))
         return started[-1]
 
     yield start
