@@ -7,6 +7,7 @@ from generator.markdown import code, table
 from headroom.analysis.report import Report
 from headroom.core.facts.requests import BUCKETS
 from headroom.metrics.collector import families
+from headroom.metrics.families import Family
 
 INTRODUCTION = """\
 # Metrics
@@ -27,29 +28,24 @@ What is unknown is left out, never zero. A scrape reads the last sample and touc
 
 On a Kubernetes [node](../deploying/kubernetes.md#the-daemonset), a container's pools and workers also have
 `namespace`, `pod` and `container`."""
-ANY_NAME = "…"
-CONTAINER_NAME = "namespace/pod/container"
+POD_LABELS = ("namespace", "pod", "container")
+TEXT = "/".join(POD_LABELS)  # Every string in the report. As a label's name, it came from the data.
 # A histogram needs every bucket, and a pool that will fit has no forecast.
 GIVEN_FIELDS = {"bucket_counts": (1,) * (len(BUCKETS) + 1), "will_fit": frozenset()}
 
 
 def blocks() -> Iterator[str]:
     yield INTRODUCTION
-    on_host, on_node = _metrics(ANY_NAME), _metrics(CONTAINER_NAME)
-    rows = []
-    for name, (type, description, labels) in on_host.items():
-        shown = labels or on_node[name][2]
-        rows.append((code(name), type, code(*shown).replace(code(ANY_NAME), ANY_NAME), description))
-    yield table(("Metric", "Type", "Labels", "Meaning"), rows)
+    report = examples(Report, TEXT, GIVEN_FIELDS)[0]
+    yield table(
+        ("Metric", "Type", "Labels", "Meaning"),
+        ((code(each.name), each.type, _labels(each), each.description) for each in families(report)),
+    )
 
 
-def _metrics(text: str) -> dict[str, tuple[str, str, list[str]]]:
-    """Each metric's type, help and label names, where every string in the report is `text`."""
-    report = examples(Report, text, GIVEN_FIELDS)[0]
-    found = {}
-    for name, type, description, samples in families(report):
-        if not samples:
-            raise SystemExit(f"{name} has no sample in the example report of {__file__}")
-        labels = dict.fromkeys(label for sample in samples for label in sample.labels)
-        found[name] = type, description, sorted(labels, key=lambda label: label == text)
-    return found
+def _labels(family: Family) -> str:
+    if not family.samples:
+        raise SystemExit(f"{family.name} has no sample in the example report of {__file__}")
+    names = dict.fromkeys(label for sample in family.samples for label in sample.labels)
+    own = [name for name in names if name not in (*POD_LABELS, TEXT)]
+    return code(*own or names) + ", …" * (TEXT in names)
