@@ -43,7 +43,7 @@ def resolve_address(address: str) -> tuple[socket.AddressFamily, Any]:
 
 
 class _Reporter:
-    """Holds no connection and no thread, so it survives a fork and a restart of the daemon."""
+    """Sends a datagram for each request. With no connection or thread, it survives forks and restarts."""
 
     def __init__(self, address: str | None) -> None:
         address = address or os.environ.get(ADDRESS_VARIABLE) or DEFAULT_ADDRESS
@@ -79,7 +79,11 @@ class _Reporter:
 
 
 class ASGIMiddleware:
-    """`address` is the daemon's `requests.listen`; else $HEADROOM_REQUESTS_LISTEN, or 127.0.0.1:9514."""
+    """Reports each HTTP request's method, path, status and body size to the daemon.
+
+    `address` is the daemon's `requests.listen`. It defaults to $HEADROOM_REQUESTS_LISTEN, and then to
+    127.0.0.1:9514.
+    """
 
     def __init__(self, app: ASGIApp, address: str | None = None) -> None:
         self.app = app
@@ -163,7 +167,7 @@ class _ReportingResponse:
 
 
 class WSGIMiddleware:
-    """`address` is as for `ASGIMiddleware`."""
+    """Reports each request of a WSGI application, as `ASGIMiddleware` does and with the same `address`."""
 
     def __init__(self, app: WSGIApp, address: str | None = None) -> None:
         self.app = app

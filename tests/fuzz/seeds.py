@@ -8,7 +8,7 @@ import zipfile
 
 import msgspec
 
-from headroom.analysis.failures.aftermath import LastMinute
+from headroom.analysis.failures.previous_run import LastMinute
 from headroom.analysis.failures.report import Failure, Sample, Usage
 from headroom.core.pools import HOST_MEMORY
 from rigs import log_lines, model_files, neuron

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from fuzz.seeds import PART
 from fuzz.seeds import safetensors as safetensors_seeds
-from headroom.analysis.failures.aftermath import explain_end
+from headroom.analysis.failures.previous_run import explain_end
 from headroom.analysis.failures.text import termination_message
 from headroom.analysis.pools import PoolAnalysis
 from headroom.analysis.remedies.logged_errors import remedies

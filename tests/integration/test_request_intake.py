@@ -234,10 +234,10 @@ def test_a_log_that_stays_ahead_is_skipped_and_the_loss_counted(tmp_path, monkey
 
 
 def test_datagrams_that_overflow_are_counted():
-    port, funnel = free_datagram_port(), RequestIntake(TrafficTotals(5, 300))
-    listener = request_inputs.Datagrams(f"127.0.0.1:{port}", funnel)
+    port, intake = free_datagram_port(), RequestIntake(TrafficTotals(5, 300))
+    listener = request_inputs.DatagramInput(f"127.0.0.1:{port}", intake)
     listener.read(Snapshot(0))
-    with funnel._turn, socket.socket(type=socket.SOCK_DGRAM) as sender:  # Holds up parsing.
+    with intake._parse_lock, socket.socket(type=socket.SOCK_DGRAM) as sender:  # Holds up parsing.
         for _ in range(20_000):
             sender.sendto(LINE.encode(), ("127.0.0.1", port))
     wait_for(lambda: listener.inlet.counted + listener.inlet.dropped == 20_000, "every datagram")
@@ -249,7 +249,7 @@ def test_takes_over_an_abandoned_socket_but_never_a_file_or_a_live_one(tmp_path_
     folder = tmp_path_factory.mktemp("s")
 
     def listen(name):
-        listener = request_inputs.Datagrams(f"unix:{folder / name}", RequestIntake(TrafficTotals(5, 300)))
+        listener = request_inputs.DatagramInput(f"unix:{folder / name}", RequestIntake(TrafficTotals(5, 300)))
         listener.read(Snapshot(0))
         return listener
 

@@ -1,7 +1,7 @@
 import pytest
 
-from headroom.analysis.failures.aftermath import PreviousRun
 from headroom.analysis.failures.analysis import FailureAnalysis
+from headroom.analysis.failures.previous_run import PreviousRun
 from headroom.analysis.failures.text import TERMINATION_MESSAGE_BYTES, termination_message
 from headroom.config.failures import Readiness
 from headroom.core.evidence import Evidence

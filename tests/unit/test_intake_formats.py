@@ -211,13 +211,13 @@ def test_a_probe_accounts_for_one_line_of_its_own_kind_and_only_for_a_while(monk
         return inlet.counted == 1
 
     funnel = RequestIntake(TrafficTotals(5, 300))
-    funnel.echoes.expect(echoes.Sent("/embed", 5000, 500, 413))
+    funnel.echoes.expect(echoes.SentProbe("/embed", 5000, 500, 413))
     others = [{"path": "/rerank"}, {"status": 400}, {"request_length": 9000}, {"user_agent": "curl"}]
     assert all(is_counted(**changes) for changes in others)
     assert funnel.advice_on([json.dumps(FIELDS | {"status": 413, "request_length": 300})]) is None
     assert [is_counted(), is_counted()] == [False, True]
     monkeypatch.setattr(echoes, "LOG_DELAY_SECONDS", -1)
-    funnel.echoes.expect(echoes.Sent("/embed", 5000, 500, 413))
+    funnel.echoes.expect(echoes.SentProbe("/embed", 5000, 500, 413))
     assert is_counted()
 
 
@@ -241,7 +241,7 @@ def test_only_a_whole_number_of_bytes_is_a_size(logged, size):
 
 
 def test_echoes_expects_a_bounded_number_of_probes():
-    expecting = echoes.Echoes()
+    expecting = echoes.ProbeLogMatcher()
     for size in range(2 * echoes.MAX_EXPECTED):
-        expecting.expect(echoes.Sent("/embed", size, 100))
+        expecting.expect(echoes.SentProbe("/embed", size, 100))
     assert len(expecting.expected) == echoes.MAX_EXPECTED

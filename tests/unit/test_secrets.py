@@ -8,7 +8,7 @@ from dataclasses import replace
 import msgspec
 import pytest
 
-from headroom.analysis.failures.aftermath import LastMinute
+from headroom.analysis.failures.previous_run import LastMinute
 from headroom.analysis.failures.report import Failure
 from headroom.errorlogs.quote import MAX_QUOTE_LENGTH, _with_quotable_groups, quote
 from headroom.errorlogs.scan import Scanner
@@ -18,7 +18,7 @@ from headroom.servers.registry import SERVER_SIGNATURES
 from headroom.storage.failures import FailureStore
 from headroom.storage.slots import SlotFile
 from headroom.traffic.endpoints import endpoint_of
-from headroom.traffic.totals import MAX_REMEMBERED, TrafficTotals
+from headroom.traffic.totals import MAX_CACHED_PATHS, TrafficTotals
 from rigs.log_lines import FAILURES, HINTS, TORCH_2
 from rigs.planted import new_secret, planted, traces
 from rigs.waiting import wait_for
@@ -201,10 +201,10 @@ def test_no_label_holds_a_random_token(alphabet, prefix):
 
 def test_endless_new_paths_fill_no_map():
     tally = TrafficTotals(5, 300)
-    paths = [f"/model-{number % 1000}/v{number // 1000}" for number in range(3 * MAX_REMEMBERED)]
+    paths = [f"/model-{number % 1000}/v{number // 1000}" for number in range(3 * MAX_CACHED_PATHS)]
 
     tally.add([("POST", path, 200, 10, True) for path in paths], "log", 0.0)
 
     assert len({endpoint_of(path) for path in paths}) == len(paths)
-    assert max(len(held) for held in vars(tally).values() if isinstance(held, dict)) <= MAX_REMEMBERED
+    assert max(len(held) for held in vars(tally).values() if isinstance(held, dict)) <= MAX_CACHED_PATHS
     assert len(tally.summary(0.0)) == 6

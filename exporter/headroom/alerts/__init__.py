@@ -1,1 +1,1 @@
-"""What can fire, what is firing, and the same alerts as rule files."""
+"""Alert definitions, the state of firing alerts, and the same alerts as Prometheus and Grafana rules."""

@@ -10,5 +10,6 @@ def runbook_folder() -> Path:
 
 
 def runbook_annotations(alert: str, base_url: str | None) -> dict[str, str]:
+    """An alert's `runbook` annotation, and its `runbook_url` if the runbooks are published."""
     link = {"runbook_url": f"{base_url.rstrip('/')}/{alert}.md"} if base_url else {}
     return {"runbook": f"headroom runbook {alert}", **link}

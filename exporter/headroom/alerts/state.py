@@ -17,7 +17,7 @@ class Episode:
 
 
 @dataclass(slots=True)
-class _Tracked:
+class _TrackedFinding:
     finding: Finding
     first_seen: float
     last_seen: float
@@ -25,8 +25,10 @@ class _Tracked:
 
 
 class AlertState:
+    """Fires a finding that has lasted `hold_seconds`, and resolves it `linger_seconds` after it ends."""
+
     def __init__(self) -> None:
-        self._tracked: dict[Hashable, _Tracked] = {}
+        self._tracked: dict[Hashable, _TrackedFinding] = {}
 
     def update(self, snapshot: Snapshot, findings: Iterable[Finding]) -> list[Episode]:
         """Take what is true now, and return the episodes that began or ended."""
@@ -34,7 +36,7 @@ class AlertState:
         found = {finding.key: finding for finding in findings}
         changes = []
         for key, finding in found.items():
-            tracked = self._tracked.setdefault(key, _Tracked(finding, now, now))
+            tracked = self._tracked.setdefault(key, _TrackedFinding(finding, now, now))
             tracked.finding, tracked.last_seen = finding, now
             if tracked.fired_at is None and now - tracked.first_seen >= finding.alert.hold_seconds:
                 tracked.fired_at = now
@@ -43,7 +45,7 @@ class AlertState:
             tracked = self._tracked[gone]
             if tracked.fired_at is None:
                 del self._tracked[gone]
-            elif _is_blind(snapshot, tracked.finding):
+            elif _is_unreadable(snapshot, tracked.finding):
                 tracked.last_seen = now
             elif now - tracked.last_seen >= tracked.finding.alert.linger_seconds:
                 del self._tracked[gone]
@@ -51,12 +53,12 @@ class AlertState:
         return changes
 
     def firing(self) -> list[Episode]:
-        """Critical first, then oldest first."""
+        """The alerts that are firing: critical first, then oldest first."""
         episodes = [Episode(t.finding, t.fired_at) for t in self._tracked.values() if t.fired_at is not None]
         return sorted(episodes, key=lambda e: (e.finding.alert.severity != "critical", e.start))
 
 
-def _is_blind(snapshot: Snapshot, finding: Finding) -> bool:
+def _is_unreadable(snapshot: Snapshot, finding: Finding) -> bool:
     """Whether the finding may be missing only because its pool or its source cannot be read."""
     if finding.pool in snapshot.unknown_pools:
         return True

@@ -11,6 +11,8 @@ from headroom.core.snapshot import Snapshot
 
 @dataclass(frozen=True, slots=True)
 class Report:
+    """One sample with its forecasts, firing alerts and failures, and the daemon's own health."""
+
     snapshot: Snapshot
     assessment: Assessment
     firing: tuple[Episode, ...]

@@ -21,17 +21,21 @@ Basis = Literal["configured", "observed", "probed"]
 
 @dataclass(frozen=True, slots=True)
 class EndpointView:
+    """One endpoint's traffic, and its size limit as configured, observed, probed and enforced."""
+
     endpoint: str
     traffic: EndpointTraffic | None
     configured_bytes: int | None
     observed_bytes: int | None  # One byte less than the smallest rejected: the limit is no higher.
     probed_bytes: int | None
-    enforced_bytes: int | None  # The lowest limit that the evidence leaves standing.
+    enforced_bytes: int | None  # The lowest limit that no accepted request has exceeded.
     enforced_basis: Basis | None
 
 
 @dataclass(frozen=True, slots=True)
 class RequestsView:
+    """Every endpoint's traffic and limits, and the line counts of each input."""
+
     endpoints: tuple[EndpointView, ...] = ()
     configured_by: str | None = None
     inputs: tuple[IntakeCounts, ...] = ()
@@ -46,8 +50,8 @@ class _Limit(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class _Case:
-    """All that is known of one endpoint."""
+class _EndpointLimits:
+    """One endpoint's view, with the limits that its findings describe."""
 
     view: EndpointView
     enforced: _Limit | None
@@ -56,6 +60,8 @@ class _Case:
 
 
 class RequestAnalysis:
+    """Finds limits that are not enforced as configured, and requests near or over the limit."""
+
     def __init__(self, config: RequestsConfig) -> None:
         self._config = config
 
@@ -74,7 +80,7 @@ class RequestAnalysis:
         )
         return view, findings
 
-    def _mismatch(self, cases: Sequence[_Case]) -> Iterator[Finding]:
+    def _mismatch(self, cases: Sequence[_EndpointLimits]) -> Iterator[Finding]:
         """One alert for the server, about its worst endpoint."""
         short = [
             (case.enforced, case.configured, case.server)
@@ -86,16 +92,16 @@ class RequestAnalysis:
         enforced, configured, server = min(short, key=lambda each: each[0].size)
         yield Finding(
             alerts.REQUEST_LIMIT_MISMATCH,
-            f"The request size limit is configured as {_exactly(configured.size)} by {configured.origin}, "
-            f"but {_stated(enforced)}: {enforced.size / configured.size:.1%} of it.",
-            _close_the_gap(enforced, configured, server),
+            f"The request size limit is configured as {_exact_size(configured.size)} by {configured.origin}, "
+            f"but {_limit_text(enforced)}: {enforced.size / configured.size:.1%} of it.",
+            _mismatch_remedies(enforced, configured, server),
             source=enforced.source,
         )
 
     def _is_mismatch(self, enforced: _Limit, configured: ConfiguredLimit) -> bool:
         return enforced.size / configured.size < self._config.mismatch_ratio
 
-    def _traffic(self, case: _Case) -> Iterator[Finding]:
+    def _traffic(self, case: _EndpointLimits) -> Iterator[Finding]:
         traffic, enforced, config = case.view.traffic, case.enforced, self._config
         if traffic is None:
             return
@@ -106,24 +112,26 @@ class RequestAnalysis:
             yield self._finding(
                 alerts.REQUESTS_NEAR_LIMIT,
                 f"The largest request to {where} accepted in the last {window} was {format_size(largest)}, "
-                f"{min(1, largest / max(1, enforced.size)):.0%} of the limit; {_stated(enforced)}.",
+                f"{min(1, largest / max(1, enforced.size)):.0%} of the limit; {_limit_text(enforced)}.",
                 case,
                 traffic,
             )
         rejected = traffic.recent_rejections
         is_in_use = traffic.largest_accepted is not None or case.view.probed_bytes is not None
-        if rejected < (1 if is_in_use else alerts.STRANGER_REJECTIONS):
+        if rejected < (1 if is_in_use else alerts.MIN_REJECTIONS_ON_UNUSED_PATH):
             return
         description = (
             f"{rejected:,} of {traffic.recent_requests:,} requests to {where} in the last {window} got HTTP "
-            f"413{_sizes_seen(traffic)}; {_stated(enforced) if enforced else 'the limit is not known'}."
+            f"413{_sizes_seen(traffic)}; {_limit_text(enforced) if enforced else 'the limit is not known'}."
         )
         yield self._finding(alerts.REQUESTS_REJECTED, description, case, traffic)
         is_many = rejected / traffic.recent_requests >= config.page_rejected_ratio
         if is_in_use and is_many and rejected >= config.page_rejections and traffic.endpoint != OTHER:
             yield self._finding(alerts.MANY_REQUESTS_REJECTED, description, case, traffic)
 
-    def _finding(self, alert: Alert, description: str, case: _Case, traffic: EndpointTraffic) -> Finding:
+    def _finding(
+        self, alert: Alert, description: str, case: _EndpointLimits, traffic: EndpointTraffic
+    ) -> Finding:
         return Finding(
             alert,
             description,
@@ -132,10 +140,10 @@ class RequestAnalysis:
             labels=(("endpoint", traffic.endpoint),),
         )
 
-    def _remedies(self, case: _Case, traffic: EndpointTraffic) -> tuple[str, ...]:
+    def _remedies(self, case: _EndpointLimits, traffic: EndpointTraffic) -> tuple[str, ...]:
         enforced, configured = case.enforced, case.configured
         if enforced and configured and self._is_mismatch(enforced, configured):
-            return _close_the_gap(enforced, configured, case.server)
+            return _mismatch_remedies(enforced, configured, case.server)
         return remedies.raise_limit(
             enforced.size if enforced else traffic.largest_accepted or 0,
             traffic.recent_largest or 0,
@@ -149,10 +157,11 @@ def _assess(
     all_traffic: dict[str, EndpointTraffic],
     probes: Sequence[ProbedLimit],
     settings: Sequence[ConfiguredLimit],
-) -> _Case:
+) -> _EndpointLimits:
+    """Work out an endpoint's enforced limit from settings, probes and logged rejections."""
     traffic = all_traffic.get(name)
-    witnesses = all_traffic.values() if name == WHOLE_SERVER else [traffic] if traffic else []
-    served = max((each.largest_accepted or 0 for each in witnesses), default=0) - HEADER_BYTES
+    relevant_traffic = all_traffic.values() if name == WHOLE_SERVER else [traffic] if traffic else []
+    served = max((each.largest_accepted or 0 for each in relevant_traffic), default=0) - HEADER_BYTES
     own_probes = [probe for probe in probes if probe.endpoint == name]
     probes = own_probes or probes  # Most limits apply to a whole server.
     observed = _observed(traffic, settings)
@@ -186,10 +195,11 @@ def _assess(
         enforced_basis=enforced.basis if enforced else None,
     )
     server = next((setting for setting in settings if not setting.is_platform), None)
-    return _Case(view, enforced, configured, server)
+    return _EndpointLimits(view, enforced, configured, server)
 
 
 def _observed(traffic: EndpointTraffic | None, settings: Sequence[ConfiguredLimit]) -> int | None:
+    """The upper bound on the limit that logged 413s give, or None if they give none."""
     if traffic is None or traffic.smallest_rejected is None or traffic.largest_accepted is None:
         return None
     if any(traffic.smallest_rejected < setting.smallest_size_rejection for setting in settings):
@@ -197,7 +207,7 @@ def _observed(traffic: EndpointTraffic | None, settings: Sequence[ConfiguredLimi
     return traffic.smallest_rejected - 1
 
 
-def _close_the_gap(
+def _mismatch_remedies(
     enforced: _Limit, configured: ConfiguredLimit, server: ConfiguredLimit | None
 ) -> tuple[str, ...]:
     return remedies.close_the_gap(
@@ -205,13 +215,13 @@ def _close_the_gap(
     )
 
 
-def _exactly(size: int) -> str:
+def _exact_size(size: int) -> str:
     return f"{size:,} bytes ({format_size(size)})"
 
 
-def _stated(limit: _Limit) -> str:
+def _limit_text(limit: _Limit) -> str:
     bound = "at most " if limit.basis == "observed" else ""
-    return f"the limit in force is {bound}{_exactly(limit.size)}, going by {limit.evidence}"
+    return f"the limit in force is {bound}{_exact_size(limit.size)}, going by {limit.evidence}"
 
 
 def _sizes_seen(traffic: EndpointTraffic) -> str:

@@ -41,13 +41,14 @@ def build_parser(chosen: str | None) -> argparse.ArgumentParser:
 
 
 def _hold_standard_descriptors() -> None:
-    """A closed one's number would go to the next file opened, and the log would be written into that."""
+    """Open /dev/null on any closed standard descriptor, so that no later file gets its number."""
     while (descriptor := os.open(os.devnull, os.O_RDONLY)) <= 2:
         pass
     os.close(descriptor)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the subcommand that `argv` names, and return the exit status."""
     arguments = list(sys.argv[1:] if argv is None else argv)
     _hold_standard_descriptors()
     if isinstance(sys.stdout, io.TextIOWrapper):

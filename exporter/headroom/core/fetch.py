@@ -1,4 +1,4 @@
-"""One small HTTP exchange, with errors that keep a URL's secrets out."""
+"""Small HTTP requests, with error messages that never show a URL's credentials, path or query."""
 
 import email.utils
 import http.client
@@ -73,6 +73,7 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
 
 
 def open_request(request: urllib.request.Request, timeout: float) -> http.client.HTTPResponse:
+    """Send a request. Loopback bypasses any proxy, and a POST's redirect is raised as HTTPError."""
     # A proxy that is set for the internet cannot reach this machine's own ports.
     is_local = urlsplit(request.full_url).hostname in ("localhost", "127.0.0.1", "::1")
     # urllib follows a POST's redirect with a GET, whose success would hide that the body was lost.
@@ -170,6 +171,7 @@ def _status_error(url: str, answer: urllib.error.HTTPError, error_codes: Collect
 
 @contextmanager
 def _clear_errors(url: str, error_codes: Collection[str] = ()) -> Iterator[None]:
+    """Turn urllib's and http.client's errors into a FetchError that quotes no secret."""
     try:
         yield
     except urllib.error.HTTPError as error:

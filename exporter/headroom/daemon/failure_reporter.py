@@ -1,4 +1,4 @@
-"""Runs the analysis of failures for the daemon, and sends each report where it must go."""
+"""Runs the failure analysis, and sends its reports to the log, the store and the termination log."""
 
 import logging
 import os
@@ -15,7 +15,7 @@ from headroom.core.findings import Finding
 from headroom.core.pools import PoolId
 from headroom.core.snapshot import Snapshot
 from headroom.core.units import MINUTE
-from headroom.storage.background import Background
+from headroom.storage.background import BackgroundWriter
 from headroom.storage.failures import FailureStore
 
 log = logging.getLogger(__name__)
@@ -29,12 +29,13 @@ class FailureReporter:
         self._store = FailureStore(state_dir) if state_dir else None
         self._analysis = FailureAnalysis(settings.readiness, self._store.load() if self._store else None)
         self._termination_log = settings.termination_log
-        self._writer = Background()  # The termination log is on a disk of its own.
+        self._writer = BackgroundWriter()  # The termination log is on a disk of its own.
         self._termination_subject = f"the report to {settings.termination_log}"
 
     def update(
         self, snapshot: Snapshot, *, needs: Mapping[PoolId, int], final: bool, wall_offset: float
     ) -> list[Finding]:
+        """Analyse one snapshot, log and store any new report, and return the findings."""
         self.view, findings = self._analysis.update(snapshot, needs, final)
         if self._store:
             self._store.save(self.view.reports, self._analysis.last_minute(snapshot.time), stopped=final)

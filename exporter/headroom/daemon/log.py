@@ -1,4 +1,4 @@
-"""The log on standard error, as text or JSON. A reader that stalls costs lines, never samples."""
+"""Logs to standard error, as text or JSON. If the reader stalls, lines are dropped and sampling goes on."""
 
 import json
 import logging
@@ -29,13 +29,15 @@ def _timestamp(record: logging.LogRecord) -> str:
 
 
 class TextFormatter(logging.Formatter):
+    """Formats a record as `TIME headroom LEVEL message`, with control characters escaped."""
+
     def format(self, record: logging.LogRecord) -> str:
         line = f"{_timestamp(record)} headroom {record.levelname} {printable(record.getMessage())}"
         return f"{line}\n{self.formatException(record.exc_info)}" if record.exc_info else line
 
 
 class JsonFormatter(logging.Formatter):
-    """Adds whatever a caller passed as `extra={"fields": {...}}`."""
+    """Formats a record as one JSON object, with any fields passed as `extra={"fields": {...}}`."""
 
     def format(self, record: logging.LogRecord) -> str:
         entry = {
@@ -49,7 +51,10 @@ class JsonFormatter(logging.Formatter):
 
 
 class BackgroundHandler(logging.Handler):
-    """Writes to the descriptor, not to `sys.stderr`, whose lock a blocked write would hold at exit."""
+    """Writes log lines on a thread of its own, and drops them when its queue is full.
+
+    It writes to the descriptor, not to `sys.stderr`, whose lock a blocked write would hold at exit.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -110,6 +115,7 @@ def start_logging(settings: Log) -> BackgroundHandler:
 
 
 def log_alert(episode: Episode) -> None:
+    """Log that an alert has fired or resolved."""
     finding = episode.finding
     alert = finding.alert
     fields = {
@@ -129,6 +135,7 @@ def log_alert(episode: Episode) -> None:
 
 
 def log_source_changes(before: Snapshot | None, after: Snapshot) -> None:
+    """Log each source that has gone down, come back or gained a note since the last snapshot."""
     for name, health in after.sources.items():
         earlier = before.sources.get(name) if before else None
         was_down = earlier is not None and earlier.error is not None

@@ -18,7 +18,7 @@ from headroom.core.errors import InputError
 from headroom.daemon.failure_reporter import FailureReporter
 from headroom.daemon.log import log_alert, log_source_changes, start_logging
 from headroom.daemon.summary import log_summary
-from headroom.daemon.systemd import Notifier
+from headroom.daemon.systemd import SystemdNotifier
 from headroom.notify.dispatcher import AlertDispatcher
 from headroom.sources.base import Source
 from headroom.sources.discover import DaemonSources
@@ -39,14 +39,14 @@ class Daemon:
     """Samples on a timer, evaluates alerts, sends notifications and serves the latest report."""
 
     def __init__(
-        self, config: Config, extra_sources: Iterable[Source] = (), notifier: Notifier | None = None
+        self, config: Config, extra_sources: Iterable[Source] = (), notifier: SystemdNotifier | None = None
     ) -> None:
         allocator.use_one_arena()  # Before any thread starts.
         self.address: Address | None = None  # Set once it has a sample and answers.
         self._config = config
         self._notifier = notifier
         self._log_handler = start_logging(config.log)
-        self._courier = AlertDispatcher(config.delivery, config.identity)
+        self._dispatcher = AlertDispatcher(config.delivery, config.identity)
         self._clock = Clock()
         self._sources, self._extra_sources = DaemonSources(), list(extra_sources)
         self._sampler = Sampler([*self._sources.for_config(config), *self._extra_sources], self._clock)
@@ -71,7 +71,7 @@ class Daemon:
             self._history.restore()
             cleanup.callback(self._history.close)
             cleanup.callback(self._failures.close)
-            cleanup.callback(lambda: self._courier.close())
+            cleanup.callback(lambda: self._dispatcher.close())
             self._step()
             if server:
                 server.start()
@@ -85,7 +85,7 @@ class Daemon:
             self._step_logging_errors(final=True)
 
     def stop(self) -> None:
-        """Safe to call from any thread, or from a signal handler."""
+        """Make `run` return after one last sample. Safe from any thread, or from a signal handler."""
         self._requests.put(None)
 
     def reload(self, load: Callable[[], Config]) -> None:
@@ -123,7 +123,7 @@ class Daemon:
         try:
             new = load()
             same_delivery = (new.delivery, new.identity) == (old.delivery, old.identity)
-            courier = self._courier if same_delivery else AlertDispatcher(new.delivery, new.identity)
+            dispatcher = self._dispatcher if same_delivery else AlertDispatcher(new.delivery, new.identity)
         except InputError as error:
             self._reload_failed = True
             log.error("keeping the earlier settings: %s", error)
@@ -131,9 +131,9 @@ class Daemon:
             return
         self._config, self._reload_failed = _reloadable(old, new), False
         start_logging(new.log)
-        if courier is not self._courier:
-            self._courier.retire()
-            self._courier = courier
+        if dispatcher is not self._dispatcher:
+            self._dispatcher.retire()
+            self._dispatcher = dispatcher
         self._sampler.replace([*self._sources.for_config(new), *self._extra_sources])
         self._analysis.reconfigure(new)
         log.info("the settings are reloaded")
@@ -166,14 +166,14 @@ class Daemon:
         failed = self._failures.update(snapshot, needs=assessment.needs, final=final, wall_offset=wall_offset)
         changes = self._alerts.update(snapshot, [*assessment.findings, *failed])
         firing = tuple(self._alerts.firing())
-        self._courier.publish(changes, firing, wall_offset)
+        self._dispatcher.publish(changes, firing, wall_offset)
         self._report = Report(
             snapshot,
             assessment,
             firing,
             failures=self._failures.view,
             wall_offset=wall_offset,
-            deliveries=self._courier.tallies(),
+            deliveries=self._dispatcher.tallies(),
             clock_steps=self._clock.steps,
             log_drops=self._log_handler.dropped,
             log_blocked=self._log_handler.is_blocked,

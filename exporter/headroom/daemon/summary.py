@@ -6,12 +6,13 @@ from headroom.analysis.report import Report
 from headroom.core.units import format_amount, format_duration
 from headroom.web.status import PoolStatus, build_status
 
-POOLS_NAMED = 5
+MAX_POOLS_LISTED = 5
 
 log = logging.getLogger(__name__)
 
 
 def log_summary(report: Report) -> None:
+    """Log one line with the counts of alerts and of sources that are down, and the tightest pools."""
     status = build_status(report)
     pools = [pool for pool in status.pools if pool.free_share is not None and not pool.read_only]
     forecasts = [pool.seconds_left for pool in pools if pool.seconds_left is not None]
@@ -28,11 +29,11 @@ def log_summary(report: Report) -> None:
     counts = "{critical_alerts} critical, {warning_alerts} warning, {sources_down} sources down".format_map(
         fields
     )
-    named = [pool for pool in pools if pool.unit == "bytes" or pool is pools[0]][:POOLS_NAMED]
-    log.info("summary: %s", "; ".join([counts, *map(_phrase, named)]), extra={"fields": fields})
+    named = [pool for pool in pools if pool.unit == "bytes" or pool is pools[0]][:MAX_POOLS_LISTED]
+    log.info("summary: %s", "; ".join([counts, *map(_describe_pool, named)]), extra={"fields": fields})
 
 
-def _phrase(pool: PoolStatus) -> str:
+def _describe_pool(pool: PoolStatus) -> str:
     left = "" if pool.seconds_left is None else f", full in {format_duration(pool.seconds_left)}"
     room = format_amount(pool.available or 0, pool.unit)
     return f"{pool.kind} {pool.pool} has {room} ({pool.free_share:.0%}){left}"

@@ -7,7 +7,9 @@ from contextlib import suppress
 WATCHDOG_SAMPLES = 3
 
 
-class Notifier:
+class SystemdNotifier:
+    """Sends sd_notify messages to $NOTIFY_SOCKET, if it is set."""
+
     def __init__(self) -> None:
         address = os.environ.get("NOTIFY_SOCKET", "")
         self._address = "\0" + address[1:] if address.startswith("@") else address
@@ -19,6 +21,7 @@ class Notifier:
         )
 
     def ready(self, status: str, interval: float) -> None:
+        """Report readiness and a status line, and lengthen the watchdog to suit the sample interval."""
         lines = ["READY=1", f"STATUS={status}"]
         if self._watchdog_microseconds:  # A long interval must not look like a hang.
             needed = int(WATCHDOG_SAMPLES * interval * 1e6)
@@ -26,6 +29,7 @@ class Notifier:
         self._send("\n".join(lines))
 
     def alive(self) -> None:
+        """Reset systemd's watchdog."""
         if self._watchdog_microseconds:
             self._send("WATCHDOG=1")
 

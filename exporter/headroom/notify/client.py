@@ -38,11 +38,11 @@ class ReceiverClient:
             raise InputError(f"{name}: {error}") from None
 
     def wants(self, notice: Notification) -> bool:
-        """Whether it is severe enough for this receiver."""
+        """Whether a notification is severe enough for this receiver."""
         return self._settings.severity in ("warning", notice.labels["severity"])
 
     def send(self, notices: Sequence[Notification]) -> None:
-        """Raise InputError, with no secret in it, unless they are accepted."""
+        """POST the notifications. Raise InputError, with no secret in it, unless they are accepted."""
         body = json.dumps(self.protocol.payload(notices, time.time())).encode()
         headers = {"Content-Type": "application/json"} | self._headers()
         post(self._url(), body, headers, self._timeout, self.protocol.error_codes)

@@ -16,9 +16,8 @@ from headroom.notify.retry import AttemptFailure, classify_failure, requested_de
 
 FIRST_RETRY_SECONDS = 0.5
 LONGEST_RETRY_SECONDS = 30.0
-FIRST_REMINDER_SECONDS = (
-    5 * MINUTE
-)  # Of a firing alert that was given up on; Alertmanager's `group_interval`.
+# Until a firing alert that was given up on is sent again. It equals Alertmanager's `group_interval`.
+FIRST_REMINDER_SECONDS = 5 * MINUTE
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +26,7 @@ class DeliveryQueue:
     """Sends one receiver its notifications in order, with retries, rate limits and reminders."""
 
     def __init__(self, target: ReceiverClient, capacity: int, repeat_seconds: float) -> None:
-        self._target = target
+        self._client = target
         self._capacity = capacity
         self._repeat_seconds = repeat_seconds
         self._changed = threading.Condition()  # Guards all that follows.
@@ -36,7 +35,7 @@ class DeliveryQueue:
         self._firing: Sequence[Notification] = ()
         self._repeat_at = 0.0
         self._retry_at = 0.0  # Our own backoff, which an exit cuts short.
-        self._allowed_at = 0.0  # The receiver's rate limit, which nothing does.
+        self._allowed_at = 0.0  # The receiver's rate limit, which holds even at exit.
         self._backoff = FIRST_RETRY_SECONDS
         self._unanswered: list[Notification] = []  # Sent once already, and perhaps delivered.
         self._missed: set[Hashable] = set()  # The keys of firing alerts that were given up on.
@@ -54,8 +53,8 @@ class DeliveryQueue:
         with self._changed:
             if not self._firing:
                 self._repeat_at = now + self._repeat_seconds
-            self._firing = list(filter(self._target.wants, firing))
-            self._queue += filter(self._target.wants, changes)
+            self._firing = list(filter(self._client.wants, firing))
+            self._queue += filter(self._client.wants, changes)
             due: set[Hashable] = set()
             if now >= self._repeat_at:
                 self._repeat_at = now + self._repeat_seconds
@@ -71,31 +70,32 @@ class DeliveryQueue:
                 self._changed.notify_all()
 
     def tally(self) -> DeliveryCounts:
+        """The counts of sent, failed, dropped and queued notifications."""
         with self._changed:
             queued = len(self._queue) + len(self._sending)
-            return DeliveryCounts(self._target.name, self._sent, self._failures, self._dropped, queued)
+            return DeliveryCounts(self._client.name, self._sent, self._failures, self._dropped, queued)
 
     def hurry(self) -> None:
-        """Stop backing off: there is little time left."""
+        """Begin shutting down: retry at once, and without backoff from now on."""
         with self._changed:
             self._closing = True
             self._retry_at = 0.0
             self._changed.notify_all()
 
     def close(self, deadline: float) -> None:
-        """Follows `hurry`. What is unsent at the deadline is dropped, and the thread ends."""
+        """After `hurry`, wait for the queue to empty. What is unsent at the deadline is dropped."""
         with self._changed:
             self._changed.wait_for(
                 lambda: not self.tally().queued or self._allowed_at > deadline, deadline - time.monotonic()
             )
             if unsent := self.tally().queued:
-                log.warning("%s never got %d notifications", self._target.name, unsent)
+                log.warning("%s never got %d notifications", self._client.name, unsent)
             self._capacity = 0
             self._drop_excess()
             self._changed.notify_all()
 
     def _drop_excess(self) -> None:
-        """Drop the oldest, but news of what still fires last, and of what is critical last of all."""
+        """Trim the queue, oldest first. Firing alerts are dropped last, and critical ones last of all."""
         excess = len(self._queue) - self._capacity
         if excess <= 0:
             return
@@ -113,7 +113,7 @@ class DeliveryQueue:
     def _deliver(self) -> None:
         while batch := self._take():
             try:
-                self._target.send(batch)
+                self._client.send(batch)
             except Exception as error:
                 self._failed(error)
             else:
@@ -121,7 +121,7 @@ class DeliveryQueue:
 
     def _take(self) -> list[Notification]:
         """Wait for a batch to be due. It is empty once there will be no more."""
-        size = self._target.protocol.batch_size
+        size = self._client.protocol.batch_size
         with self._changed:
             self._changed.wait_for(lambda: self._queue or self._closing)
             while self._queue and (delay := max(self._retry_at, self._allowed_at) - time.monotonic()) > 0:
@@ -132,18 +132,18 @@ class DeliveryQueue:
     def _succeeded(self) -> None:
         with self._changed:
             if self._error:
-                log.info("%s accepts alerts again", self._target.name)
-                if self._target.protocol.forgets:
+                log.info("%s accepts alerts again", self._client.name)
+                if self._client.protocol.forgets:
                     self._repeat_at = 0.0
             for notification in self._sending:
-                if notification.heard and self._target.protocol.forgets:
+                if notification.heard and self._client.protocol.forgets:
                     notification.heard.set()
             self._sent += len(self._sending)
             self._missed -= {notification.key for notification in self._sending}
             self._remind_at = 0.0 if self._missed else math.inf
             self._sending, self._unanswered, self._error = [], [], None
             self._backoff, self._reminder_seconds = FIRST_RETRY_SECONDS, FIRST_REMINDER_SECONDS
-            self._allowed_at = time.monotonic() + self._target.protocol.pause_seconds
+            self._allowed_at = time.monotonic() + self._client.protocol.pause_seconds
             self._changed.notify_all()
 
     def _failed(self, error: Exception) -> None:
@@ -155,7 +155,7 @@ class DeliveryQueue:
             given_up = [notification for notification in self._sending if notification not in retried]
             message = f"{cause}; {'given up' if given_up else 'will retry'}"
             if message != self._error:
-                log.warning("%s: %s", self._target.name, message)
+                log.warning("%s: %s", self._client.name, message)
             self._failures += 1
             self._sending, self._error = [], message
             self._queue = retried + self._queue
@@ -168,14 +168,14 @@ class DeliveryQueue:
                 self._retry_at = now + delay
                 self._backoff = min(2 * self._backoff, LONGEST_RETRY_SECONDS, self._repeat_seconds)
             asked = requested_delay_seconds(error) * random.uniform(1, 1.1)
-            self._allowed_at = now + max(asked, self._target.protocol.pause_seconds)
+            self._allowed_at = now + max(asked, self._client.protocol.pause_seconds)
             self._changed.notify_all()
 
     def _choose_retries(self, failure: AttemptFailure) -> list[Notification]:
         """Which of the batch to send again. One that may have been delivered gets one more try."""
         if failure is AttemptFailure.PERMANENT:
             return []
-        if failure is AttemptFailure.TEMPORARY or self._target.protocol.deduplicates:
+        if failure is AttemptFailure.TEMPORARY or self._client.protocol.deduplicates:
             return self._sending
         self._unanswered = [each for each in self._sending if each not in self._unanswered]
         return self._unanswered

@@ -26,7 +26,7 @@ class AlertDispatcher:
         self._queues = _open_queues(settings)
         self._identity = identity_labels(identity) if self._queues else {}
         self._is_new = True
-        self._heard: dict[Hashable, threading.Event] = defaultdict(threading.Event)  # Of what is firing.
+        self._accepted: dict[Hashable, threading.Event] = defaultdict(threading.Event)  # Of what is firing.
 
     def publish(self, changes: Sequence[Episode], firing: Sequence[Episode], wall_offset: float) -> None:
         """Queue the alerts that began or ended, and any reminders that are due. Never blocks."""
@@ -42,10 +42,11 @@ class AlertDispatcher:
             queue.update(changed, current)
 
     def tallies(self) -> tuple[DeliveryCounts, ...]:
+        """Each receiver's delivery counts."""
         return tuple(queue.tally() for queue in self._queues)
 
     def close(self) -> None:
-        """Send what is waiting, within one deadline. What still fires is not resolved: nobody knows."""
+        """Send what is queued, within `flush_timeout`. Alerts that are firing stay unresolved."""
         deadline = time.monotonic() + self._settings.flush_timeout
         for queue in self._queues:
             queue.hurry()
@@ -53,13 +54,13 @@ class AlertDispatcher:
             queue.close(deadline)
 
     def retire(self) -> None:
-        """As `close`, without waiting: for a process that lives on."""
+        """Close in the background, when a reload replaces this dispatcher."""
         threading.Thread(target=self.close, name="headroom-retire", daemon=True).start()
 
     def _notification(self, episode: Episode, wall_offset: float) -> Notification:
         key = episode.finding.key
-        heard = self._heard[key] if episode.end is None else self._heard.pop(key, None)
-        return notification_of(episode, self._identity, self._settings.runbook_url, wall_offset, heard)
+        accepted = self._accepted[key] if episode.end is None else self._accepted.pop(key, None)
+        return notification_of(episode, self._identity, self._settings.runbook_url, wall_offset, accepted)
 
 
 def _open_queues(settings: Delivery) -> "list[DeliveryQueue]":
@@ -71,9 +72,9 @@ def _open_queues(settings: Delivery) -> "list[DeliveryQueue]":
 
     return [
         DeliveryQueue(
-            target,
+            client,
             settings.queue_size,
-            settings.resend_interval if target.protocol.forgets else settings.repeat_interval,
+            settings.resend_interval if client.protocol.forgets else settings.repeat_interval,
         )
-        for target in targets(settings)
+        for client in targets(settings)
     ]

@@ -14,6 +14,7 @@ NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 def identity_labels(
     identity: Identity, environment: Mapping[str, str] = os.environ, namespace_file: Path = NAMESPACE_FILE
 ) -> dict[str, str]:
+    """The configured labels, with the pod and namespace, or else the host, detected where not given."""
     pod, namespace, host = identity.pod, identity.namespace, identity.host
     if "KUBERNETES_SERVICE_HOST" in environment and not host:
         pod = pod or socket.gethostname()

@@ -1,4 +1,4 @@
-"""An episode as receivers see it: labels, annotations and the wall clock's times."""
+"""An alert in the form that receivers get: labels, annotations and wall-clock times."""
 
 import threading
 from collections.abc import Mapping
@@ -43,6 +43,7 @@ def notification_of(
     wall_offset: float = 0.0,
     heard: threading.Event | None = None,
 ) -> Notification:
+    """Build the notification of an alert that is firing or has resolved."""
     finding, alert = episode.finding, episode.finding.alert
     own = {"alertname": alert.name, "severity": alert.severity, "origin": "daemon"}
     texts = {"summary": alert.summary, "description": finding.description, "remedy": " ".join(finding.advice)}

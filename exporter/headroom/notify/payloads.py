@@ -1,4 +1,4 @@
-"""What each kind of receiver is sent."""
+"""The JSON bodies and sending rules for Alertmanager, webhooks and Slack."""
 
 import html
 import json
@@ -40,9 +40,8 @@ class ReceiverKind:
     """The payload and the rules of Alertmanager, a webhook or Slack."""
 
     name: str
-    payload: Callable[
-        [Sequence[Notification], float], object
-    ]  # From notifications, oldest first, and the time.
+    # Builds the JSON body from the notifications, oldest first, and the current time.
+    payload: Callable[[Sequence[Notification], float], object]
     batch_size: int
     path: str = ""  # Added to a URL that lacks it.
     pause_seconds: float = 0.0  # Between two messages.
@@ -60,12 +59,15 @@ def _alertmanager(notifications: Sequence[Notification], now: float) -> object:
             "startsAt": rfc3339(notification.start),
             "endsAt": rfc3339(now + VALID_SECONDS if notification.end is None else notification.end),
         }
-        for notification in map(_firing_if_unheard, latest.values())
+        for notification in map(_firing_if_never_accepted, latest.values())
     ]
 
 
-def _firing_if_unheard(notification: Notification) -> Notification:
-    """Alertmanager tells nobody of an alert that it first gets as resolved. This one expires instead."""
+def _firing_if_never_accepted(notification: Notification) -> Notification:
+    """Send a resolved alert as firing if Alertmanager never got it, and let it expire there.
+
+    Alertmanager notifies nobody of an alert that is already resolved when it first arrives.
+    """
     if notification.end is None or not notification.ended_unheard:
         return notification
     late = f"This ended at {rfc3339(notification.end)}, while Alertmanager could not be reached."
@@ -104,7 +106,7 @@ def _webhook(notifications: Sequence[Notification], _now: float) -> object:
 
 
 def _fingerprint(notification: Notification) -> str:
-    """Alertmanager's own: 64-bit FNV-1a of the sorted labels."""
+    """The alert's fingerprint as Alertmanager computes it: 64-bit FNV-1a of the sorted labels."""
     digest = 0xCBF29CE484222325
     for byte in b"".join(text.encode() + b"\xff" for pair in notification.key for text in pair):
         digest = (digest ^ byte) * 0x100000001B3 % 2**64

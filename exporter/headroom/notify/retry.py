@@ -10,6 +10,8 @@ MAX_RETRY_AFTER_SECONDS = 10 * MINUTE  # A wrong header must not silence a recei
 
 
 class AttemptFailure(Enum):
+    """How a delivery attempt failed, which decides whether it is retried."""
+
     TEMPORARY = auto()  # Not delivered, and worth another try.
     UNANSWERED = auto()  # Perhaps delivered, so that another try may be a second page.
     PERMANENT = auto()  # The same request would get the same answer.
@@ -27,6 +29,6 @@ def classify_failure(error: Exception) -> AttemptFailure:
 
 
 def requested_delay_seconds(error: Exception) -> float:
-    """How long the receiver asked to be left alone, within the limit."""
+    """The receiver's `Retry-After`, capped at `MAX_RETRY_AFTER_SECONDS`; zero if it gave none."""
     asked = error.retry_after if isinstance(error, FetchError) else None
     return min(asked or 0.0, MAX_RETRY_AFTER_SECONDS)

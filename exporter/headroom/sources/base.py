@@ -16,7 +16,7 @@ class SourceError(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Reading:
-    """One source's view. It may appear in several snapshots, so it holds state and totals, never deltas."""
+    """What one read of a source found. Several snapshots may reuse it, so it holds totals, never deltas."""
 
     pools: Sequence[Pool] = ()
     unknown_pools: Sequence[PoolId] = ()  # Known to exist, but not readable now.

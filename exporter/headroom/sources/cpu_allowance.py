@@ -1,4 +1,4 @@
-"""Holds work to a share of one core, and lets it save up for a burst."""
+"""Limits work to a share of one core, with an allowance for bursts."""
 
 import threading
 import time
@@ -9,7 +9,7 @@ class CpuAllowance:
 
     def __init__(self, share: float, burst_seconds: float) -> None:
         self._share, self._burst_seconds = share, burst_seconds
-        self._paid_off_at = 0.0  # When all that has been spent will have been earned.
+        self._paid_off_at = 0.0  # When the bucket will be full again.
         self._lock = threading.Lock()
 
     def spend(self, cpu_seconds: float) -> None:

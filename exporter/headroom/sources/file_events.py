@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterable
 from typing import Literal
 
 MAX_WATCHES = 256  # They come out of fs.inotify.max_user_watches, which the user's own programs need too.
-REST_SECONDS = 0.05  # After each batch of events, since an owner may renew its watch at once.
+BATCH_PAUSE_SECONDS = 0.05  # After each batch of events, since an owner may renew its watch at once.
 
 Change = Literal["create", "moved_to", "moved_from", "delete", "close_write", "modify"]
 
@@ -28,7 +28,10 @@ log = logging.getLogger(__name__)
 
 
 class FolderWatches:
-    """One owner's watches. `on_change` gets the folder, on the watcher's thread, and must be quick."""
+    """One owner's one-shot folder watches.
+
+    `on_change` is called with the folder, on the watcher's thread, and must be quick.
+    """
 
     def __init__(self, changes: Iterable[Change], on_change: Callable[[str], None]) -> None:
         self.changes = tuple(changes)
@@ -103,10 +106,10 @@ class _Watcher:
             while offset < len(events):
                 watch, _, _, name_bytes = _EVENT.unpack_from(events, offset)
                 offset += _EVENT.size + name_bytes
-                self._tell_owners(watch)
-            time.sleep(REST_SECONDS)
+                self._notify_owners(watch)
+            time.sleep(BATCH_PAUSE_SECONDS)
 
-    def _tell_owners(self, watch: int) -> None:
+    def _notify_owners(self, watch: int) -> None:
         with self._lock:
             self._ended.append(watch)
             owners = self._owners.pop(watch, {})

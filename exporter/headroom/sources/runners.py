@@ -1,10 +1,10 @@
-"""Threads for calls that may never return."""
+"""A thread pool for reads that may hang."""
 
 import threading
 from collections import deque
 from collections.abc import Callable
 
-HANDOVER_SECONDS = 0.02  # After this long, the jobs still waiting get another thread.
+NEW_THREAD_AFTER_SECONDS = 0.02  # After this long, the jobs still waiting get another thread.
 
 
 class Runners:
@@ -28,8 +28,8 @@ class Runners:
         with self._lock:
             self._jobs.extend((job, unfinished) for job in jobs)
             while self._jobs and self._add_runner():
-                self._done.wait(HANDOVER_SECONDS)
-                patience -= HANDOVER_SECONDS
+                self._done.wait(NEW_THREAD_AFTER_SECONDS)
+                patience -= NEW_THREAD_AFTER_SECONDS
             self._done.wait_for(lambda: not unfinished, patience)
 
     def close(self) -> None:

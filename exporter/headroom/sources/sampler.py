@@ -1,4 +1,4 @@
-"""Reads every source, none able to stall another, and joins the readings into one snapshot."""
+"""Reads every source, so that a hung one delays no other, and joins the readings into one snapshot."""
 
 import logging
 from collections import defaultdict
@@ -34,6 +34,8 @@ class _Result:
 
 @dataclass(slots=True, eq=False)
 class _ScheduledSource:
+    """A source with its last result, the state of its current read, and its child sources."""
+
     source: Source
     result: _Result | None = None
     started: float = -float("inf")
@@ -54,6 +56,8 @@ class _ScheduledSource:
 
 
 class Sampler:
+    """Reads each source when it is due, and reports one that fails or hangs as down."""
+
     def __init__(self, sources: Iterable[Source], clock: Clock) -> None:
         self._roots = [_ScheduledSource(source) for source in sources]
         self._clock = clock
@@ -63,74 +67,82 @@ class Sampler:
     def sample(self, patience: float = PATIENCE_SECONDS, everything: bool = False) -> Snapshot:
         """Read the sources that are due or, with `everything`, all that are not still being read."""
         now = self._clock.now()
-        due = [slot for slot in self._slots() if slot.is_due(now) or (everything and not slot.busy)]
+        due = [
+            scheduled
+            for scheduled in self._all_scheduled()
+            if scheduled.is_due(now) or (everything and not scheduled.busy)
+        ]
         for _ in range(MAX_ROUNDS):
-            self._runners.run([self._start(slot) for slot in due], patience)
+            self._runners.run([self._start(scheduled) for scheduled in due], patience)
             before = self._latest
-            found = [child for slot in list(self._slots()) for child in _adopt_children(slot)]
-            self._latest = _assemble(list(self._slots()), self._clock.now())
+            found = [
+                child for scheduled in list(self._all_scheduled()) for child in _update_children(scheduled)
+            ]
+            self._latest = _assemble(list(self._all_scheduled()), self._clock.now())
             due = found
             if [w.pid for w in before.workers] != [w.pid for w in self._latest.workers]:
                 due += [
-                    s for s in self._slots() if s.source.follows_workers and not s.busy and s not in found
+                    s
+                    for s in self._all_scheduled()
+                    if s.source.follows_workers and not s.busy and s not in found
                 ]
             if not due:
                 break
         return self._latest
 
     def replace(self, sources: Iterable[Source]) -> None:
-        """Read these from now on. One that was being read already keeps its state."""
-        slots = {id(slot.source): slot for slot in self._roots}
-        self._roots = [slots.pop(id(source), _ScheduledSource(source)) for source in sources]
-        by_name = {slot.source.name: slot.source for slot in self._roots}
-        for slot in slots.values():
-            if successor := by_name.get(slot.source.name):
-                successor.inherit(slot.source)
-            _close(slot)
+        """Switch to these sources. One that is already being sampled keeps its state."""
+        all_scheduled = {id(scheduled.source): scheduled for scheduled in self._roots}
+        self._roots = [all_scheduled.pop(id(source), _ScheduledSource(source)) for source in sources]
+        by_name = {scheduled.source.name: scheduled.source for scheduled in self._roots}
+        for scheduled in all_scheduled.values():
+            if successor := by_name.get(scheduled.source.name):
+                successor.inherit(scheduled.source)
+            _close(scheduled)
 
     def close(self) -> None:
         self._runners.close()
-        for slot in self._roots:
-            _close(slot)
+        for scheduled in self._roots:
+            _close(scheduled)
 
-    def _slots(self) -> Iterator[_ScheduledSource]:
-        return (slot for root in self._roots for slot in root.walk())
+    def _all_scheduled(self) -> Iterator[_ScheduledSource]:
+        return (scheduled for root in self._roots for scheduled in root.walk())
 
-    def _start(self, slot: _ScheduledSource) -> Callable[[], None]:
-        slot.busy, slot.started = True, self._clock.now()
+    def _start(self, scheduled: _ScheduledSource) -> Callable[[], None]:
+        scheduled.busy, scheduled.started = True, self._clock.now()
         latest = self._latest
 
         def read() -> None:
             began = self._clock.now()
             try:
-                reading, error = slot.source.read(latest), None
+                reading, error = scheduled.source.read(latest), None
             except Exception as cause:
-                reading, error = slot.result.reading if slot.result else Reading(), _describe(cause)
-                log.debug("source %s failed", slot.source.name, exc_info=True)
+                reading, error = scheduled.result.reading if scheduled.result else Reading(), _describe(cause)
+                log.debug("source %s failed", scheduled.source.name, exc_info=True)
             ended = self._clock.now()
-            slot.result, slot.busy = _Result(reading, error, ended, ended - began), False
+            scheduled.result, scheduled.busy = _Result(reading, error, ended, ended - began), False
 
         return read
 
 
-def _adopt_children(slot: _ScheduledSource) -> list[_ScheduledSource]:
+def _update_children(scheduled: _ScheduledSource) -> list[_ScheduledSource]:
     """Match a source's children to its last reading, and return the new ones."""
-    listed = {child.name: child for child in slot.result.reading.children} if slot.result else {}
-    if listed.keys() == slot.children.keys():
+    listed = {child.name: child for child in scheduled.result.reading.children} if scheduled.result else {}
+    if listed.keys() == scheduled.children.keys():
         return []
-    for name in slot.children.keys() - listed.keys():
-        _close(slot.children.pop(name))
-    new = {name: _ScheduledSource(child) for name, child in listed.items() if name not in slot.children}
-    slot.children |= new
+    for name in scheduled.children.keys() - listed.keys():
+        _close(scheduled.children.pop(name))
+    new = {name: _ScheduledSource(child) for name, child in listed.items() if name not in scheduled.children}
+    scheduled.children |= new
     return list(new.values())
 
 
 def _close(root: _ScheduledSource) -> None:
-    for slot in reversed(list(root.walk())):
+    for scheduled in reversed(list(root.walk())):
         try:
-            slot.source.close()
+            scheduled.source.close()
         except Exception as error:
-            log.warning("source %s did not close: %s", slot.source.name, _describe(error))
+            log.warning("source %s did not close: %s", scheduled.source.name, _describe(error))
 
 
 def _describe(error: Exception) -> str:
@@ -146,23 +158,23 @@ def _describe(error: Exception) -> str:
     return type(error).__name__
 
 
-def _health(slot: _ScheduledSource, result: _Result | None, now: float) -> SourceHealth | None:
+def _health(scheduled: _ScheduledSource, result: _Result | None, now: float) -> SourceHealth | None:
     """None while a source's first read is within its deadline."""
-    waited = now - slot.started
-    if slot.busy and waited > slot.source.deadline:
-        return SourceHealth(f"no answer within {slot.source.deadline:g} s", waited)
+    waited = now - scheduled.started
+    if scheduled.busy and waited > scheduled.source.deadline:
+        return SourceHealth(f"no answer within {scheduled.source.deadline:g} s", waited)
     if result is None:
         return None
     return SourceHealth(result.error, result.seconds, tuple(map(printable, result.reading.notes)))
 
 
-def _assemble(slots: list[_ScheduledSource], now: float) -> Snapshot:
+def _assemble(all_scheduled: list[_ScheduledSource], now: float) -> Snapshot:
     sources, current = {}, []
     unknown: set[PoolId] = set()
-    for slot in slots:
-        result = slot.result
-        if health := _health(slot, result, now):
-            sources[slot.source.name] = health
+    for scheduled in all_scheduled:
+        result = scheduled.result
+        if health := _health(scheduled, result, now):
+            sources[scheduled.source.name] = health
         if health and result and health.error:
             unknown.update((pool.id for pool in result.reading.pools), result.reading.unknown_pools)
         elif result:
@@ -190,6 +202,7 @@ def _assemble(slots: list[_ScheduledSource], now: float) -> Snapshot:
 
 
 def _shares(workers: tuple[Worker, ...], readings: list[Reading]) -> dict[PoolId, dict[str, int]]:
+    """How much of each pool each worker holds."""
     shares: defaultdict[PoolId, dict[str, int]] = defaultdict(dict)
     for worker in workers:
         shares[HOST_MEMORY][worker.name] = worker.rss
@@ -203,7 +216,7 @@ def _shares(workers: tuple[Worker, ...], readings: list[Reading]) -> dict[PoolId
 
 
 def sample_once(config: Config) -> Snapshot:
-    """This machine now, for commands that look once. Waits for slow sources until they count as down."""
+    """Take one snapshot, for commands that need no more. Waits for slow sources until they count as down."""
     sampler = Sampler(pool_sources(config), Clock())
     try:
         return sampler.sample(patience=Source.deadline + 0.1)

@@ -12,7 +12,7 @@ RETRY_SECONDS = 1.0
 
 
 class ThreadedSource(Source):
-    """Works on a thread of its own from the first read; `read` only says how that is going."""
+    """Consumes a stream on its own thread from the first `read`, which then only reports its health."""
 
     def __init__(self, name: str) -> None:
         self.name = printable(name)

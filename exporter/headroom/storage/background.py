@@ -1,4 +1,4 @@
-"""File writes that the sampler must not wait for."""
+"""Runs file writes on a thread, so that a slow disk cannot delay a sample."""
 
 import contextlib
 import functools
@@ -18,10 +18,10 @@ _HUNG = "the disk does not answer"
 log = logging.getLogger(__name__)
 
 
-class Background:
-    """Runs jobs in order on one thread. A job that still waits gives way to a newer one on its subject.
+class BackgroundWriter:
+    """Runs write jobs in order on one thread. A new job replaces a waiting one with the same subject.
 
-    A subject completes "cannot save ...". A fault is logged once, and so is its end.
+    The subject names what is written, as in "cannot save SUBJECT". A fault is logged once, and so is its end.
     """
 
     def __init__(self) -> None:
@@ -36,7 +36,7 @@ class Background:
             self._jobs[subject] = job
             self._changed.notify_all()
             if self._running and time.monotonic() - self._running[1] > HUNG_SECONDS:
-                self._complain(subject, _HUNG)
+                self._log_fault(subject, _HUNG)
             if not self._has_thread:
                 with contextlib.suppress(RuntimeError):  # Out of threads: the next job tries again.
                     threading.Thread(target=self._serve, name="headroom-writer", daemon=True).start()
@@ -50,7 +50,7 @@ class Background:
 
         with self._changed:
             if not (done := self._changed.wait_for(is_done, WAIT_SECONDS)):
-                self._complain(subject, _HUNG)
+                self._log_fault(subject, _HUNG)
         return done
 
     def _serve(self) -> None:
@@ -63,19 +63,19 @@ class Background:
             try:
                 job()
             except Exception as error:  # The thread has other subjects to serve.
-                self._complain(subject, getattr(error, "strerror", None) or repr(error))
+                self._log_fault(subject, getattr(error, "strerror", None) or repr(error))
             else:
                 if self._faults.pop(subject, None):
                     log.info("saving %s works again", printable(subject))
             del job  # It may hold megabytes.
 
-    def _complain(self, subject: str, cause: str) -> None:
+    def _log_fault(self, subject: str, cause: str) -> None:
         if self._faults.get(subject) != cause:
             log.warning("cannot save %s: %s", printable(subject), cause)
         self._faults[subject] = cause
 
 
 @functools.cache
-def writer_for(folder: Path) -> Background:
+def writer_for(folder: Path) -> BackgroundWriter:
     """One thread for all that is kept in a folder, since it is all on one disk."""
-    return Background()
+    return BackgroundWriter()

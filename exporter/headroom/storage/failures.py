@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import msgspec
 
-from headroom.analysis.failures.aftermath import LastMinute, PreviousRun
+from headroom.analysis.failures.previous_run import LastMinute, PreviousRun
 from headroom.analysis.failures.report import LOG_EVIDENCE_PREFIX, Failure, Usage, logged_evidence
 from headroom.analysis.failures.trail import least_available
 from headroom.core.text import printable
@@ -20,35 +20,37 @@ from headroom.storage.slots import MAX_DATA_BYTES, SlotFile
 
 MAX_POOLS_RECORDED = 8
 PADDING_OVERHEAD_BYTES = 32  # For its key and length.
-MAX_TIME = 2**37  # In the year 6325.
-MAX_USED = 2**53  # Above this, floats miss whole bytes.
+MAX_EPOCH_SECONDS = 2**37  # In the year 6325.
+MAX_USED_BYTES = 2**53  # Above this, floats miss whole bytes.
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
-class _Record:
+class _LastMinuteRecord:
+    """The content of last-minute.bin."""
+
     boot_id: str
     last_minute: LastMinute
     stopped: bool
 
 
 @dataclass(frozen=True, slots=True)
-class _Marks:
+class _ReportFlags:
     """Stored among each report's own fields. Readers of format 1 ignore a field that they do not know."""
 
-    is_reduced: bool = False  # Its evidence holds quotes. Without this mark, it holds whole log lines.
+    is_reduced: bool = False  # Its evidence holds quotes. Without this flag, it holds whole log lines.
 
 
 def _encode_reports(reports: tuple[Failure, ...], padding_bytes: int = 0) -> bytes:
-    records = [msgspec.to_builtins(report) | msgspec.to_builtins(_Marks(True)) for report in reports]
+    records = [msgspec.to_builtins(report) | msgspec.to_builtins(_ReportFlags(True)) for report in reports]
     if padding_bytes > 0 and records:
         records[-1]["padding"] = bytes(padding_bytes)
     return msgspec.msgpack.encode(records)
 
 
-def _reduce_evidence(evidence: str) -> str:
+def _redact_evidence(evidence: str) -> str:
     """Replace a whole log line by its quote."""
     if not evidence.startswith(LOG_EVIDENCE_PREFIX):
         return evidence
@@ -59,30 +61,37 @@ def _reduce_evidence(evidence: str) -> str:
     return logged_evidence(log_name, found[0].quote if found else "")
 
 
-def _is_sound(time: float, *usages: Usage | None) -> bool:
-    """Whether a report can be made of these. A checksum shows only that they are as they were written."""
-    return abs(time) < MAX_TIME and all(
+def _is_plausible(time: float, *usages: Usage | None) -> bool:
+    """Whether stored times and usage are in range and in order, which a checksum does not show."""
+    return abs(time) < MAX_EPOCH_SECONDS and all(
         usage.limit >= 0
         and usage.samples
-        and all(abs(sample.time) < MAX_TIME and abs(sample.used) < MAX_USED for sample in usage.samples)
+        and all(
+            abs(sample.time) < MAX_EPOCH_SECONDS and abs(sample.used) < MAX_USED_BYTES
+            for sample in usage.samples
+        )
         and all(earlier.time < later.time for earlier, later in pairwise(usage.samples))
         for usage in usages
         if usage
     )
 
 
-def _are_sound_reports(failures: tuple[Failure, ...]) -> bool:
+def _are_plausible_reports(failures: tuple[Failure, ...]) -> bool:
     return all(
-        _is_sound(failure.time, failure.usage) and _is_sound(failure.last_time) for failure in failures
+        _is_plausible(failure.time, failure.usage) and _is_plausible(failure.last_time)
+        for failure in failures
     )
 
 
-def _is_sound_record(record: _Record) -> bool:
-    return _is_sound(record.last_minute.time, *record.last_minute.memory)
+def _is_plausible_record(record: _LastMinuteRecord) -> bool:
+    return _is_plausible(record.last_minute.time, *record.last_minute.memory)
 
 
 class FailureStore:
-    """All I/O is in the background, since the disk may be hung. A fault here costs only what is stored."""
+    """Saves and loads failure reports and the last minute of memory use.
+
+    All I/O is in the background, since the disk may be hung. A fault here loses only what is stored.
+    """
 
     def __init__(self, state_dir: Path, proc: Path = Path("/proc")) -> None:
         self._folder = state_dir
@@ -104,7 +113,7 @@ class FailureStore:
         return self._previous
 
     def save(self, reports: tuple[Failure, ...], last: LastMinute, *, stopped: bool) -> None:
-        """`reports` are newest first. Whatever failed before is tried again."""
+        """Queue a write of `reports` (newest first) and `last`. Earlier writes that failed are retried."""
         if reports and reports != self._reports:
             self._reports = reports
         self._writer.submit(self._subject, lambda: self._save(last, stopped))
@@ -137,21 +146,21 @@ class FailureStore:
             if name not in self._files:
                 self._files[name] = SlotFile(self._folder / f"{name}.bin")
         failures = self._read_reports()
-        if record := self._read("last-minute", _Record, _is_sound_record):
+        if record := self._read("last-minute", _LastMinuteRecord, _is_plausible_record):
             last, same_boot = record.last_minute, record.boot_id == self._boot_id != ""
             self._previous = PreviousRun(failures, None if record.stopped else last, same_boot, last.time)
         else:
             self._previous = PreviousRun(failures)
 
     def _read_reports(self) -> tuple[Failure, ...]:
-        failures = self._read("failures", tuple[Failure, ...], _are_sound_reports)
+        failures = self._read("failures", tuple[Failure, ...], _are_plausible_reports)
         if not failures:
             return ()
-        marks = self._read("failures", tuple[_Marks, ...], bool)
-        if marks and all(mark.is_reduced for mark in marks):
+        all_flags = self._read("failures", tuple[_ReportFlags, ...], bool)
+        if all_flags and all(flags.is_reduced for flags in all_flags):
             return failures
         self._holds_whole_lines = True
-        return tuple(replace(f, evidence=tuple(map(_reduce_evidence, f.evidence))) for f in failures)
+        return tuple(replace(f, evidence=tuple(map(_redact_evidence, f.evidence))) for f in failures)
 
     def _erase_whole_lines(self, reports: tuple[Failure, ...]) -> None:
         """Overwrite both slots to their ends, with the reports readable at every step."""
@@ -170,19 +179,21 @@ class FailureStore:
     def _write_last_minute(self, last: LastMinute, stopped: bool) -> None:
         tightest = tuple(sorted(last.memory, key=least_available)[:MAX_POOLS_RECORDED])
         while True:
-            data = msgspec.msgpack.encode(_Record(self._boot_id, replace(last, memory=tightest), stopped))
+            data = msgspec.msgpack.encode(
+                _LastMinuteRecord(self._boot_id, replace(last, memory=tightest), stopped)
+            )
             if len(data) <= MAX_DATA_BYTES or not tightest:
                 break
             tightest = tightest[:-1]
         if len(data) <= MAX_DATA_BYTES:
             self._files["last-minute"].write(data, sync=False)
 
-    def _read(self, name: str, kind: type[T], is_sound: Callable[[T], bool]) -> T | None:
+    def _read(self, name: str, kind: type[T], is_plausible: Callable[[T], bool]) -> T | None:
         if not (data := self._files[name].read()):
             return None
         try:
             stored = msgspec.msgpack.decode(data, type=kind)
-            if not is_sound(stored):
+            if not is_plausible(stored):
                 raise ValueError("it holds impossible figures")
             return stored
         except (msgspec.DecodeError, ValueError, RecursionError) as error:

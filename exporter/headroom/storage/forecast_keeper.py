@@ -13,7 +13,10 @@ log = logging.getLogger(__name__)
 
 
 class HistoryKeeper:
-    """Does nothing without a state directory."""
+    """Loads the forecaster's history at start, and saves it periodically and at exit.
+
+    It does nothing without a state directory.
+    """
 
     def __init__(self, state_dir: Path | None, analysis: Analysis, now: float) -> None:
         self._file = HistoryFile(state_dir) if state_dir else None

@@ -20,7 +20,10 @@ MAX_DATA_BYTES = SLOT_BYTES - _HEADER.size - _CHECKSUM.size
 
 
 class SlotFile:
-    """Two slots, allocated once and overwritten in turn. Every method may raise OSError."""
+    """A preallocated file with two checksummed slots, written in turn so that one is always whole.
+
+    Every method may raise OSError.
+    """
 
     def __init__(self, path: Path) -> None:
         self._fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)
@@ -37,6 +40,7 @@ class SlotFile:
             raise
 
     def reserve(self) -> None:
+        """Allocate both slots, so that later writes succeed on a full disk."""
         os.posix_fallocate(self._fd, 0, 2 * SLOT_BYTES)
 
     def read(self) -> bytes | None:
@@ -46,7 +50,7 @@ class SlotFile:
         return data
 
     def write(self, data: bytes, *, sync: bool) -> None:
-        """Without `sync` it outlives any process, but not the kernel."""
+        """Overwrite the older slot. Without `sync`, the data survives a kill but not a crash of the host."""
         sequence = self._sequence + 1
         record = _HEADER.pack(_MAGIC, FORMAT_VERSION, sequence, len(data)) + data
         record += _CHECKSUM.pack(zlib.crc32(record))

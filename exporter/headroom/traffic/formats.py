@@ -116,7 +116,10 @@ def _refuse_json(fields: Mapping[str, Any]) -> None:
 
 
 def field_reader(keys: Mapping[str, str]) -> FieldReader:
-    """`keys` says which field plays which role; a status, a path and a size are among them."""
+    """A function that makes a record from a line's fields.
+
+    `keys` maps each role to its field's name, and includes a status, a path and a size.
+    """
     method_key, path_key, request_key, status_key, declared_key, on_wire_key, received_key = (
         keys.get(role, "") for role in _JSON_NAMES
     )

@@ -30,7 +30,11 @@ class NoRequestSizeError(Exception):
 def make_record(
     method: str, path: str, status: str, declared: str = "", on_wire: str = "", received: str = ""
 ) -> Record | None:
-    """Take the best size given: the body's own, that of headers and body, or what Envoy has received."""
+    """Build a record from log fields, or return None if the status or the size is unusable.
+
+    The size is the first available of `declared` (Content-Length), `received` (Envoy's count) and `on_wire`
+    (headers and body).
+    """
     code = _whole_number(status)
     if code is None or code > 999:
         return None

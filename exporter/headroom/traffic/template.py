@@ -33,7 +33,7 @@ _SYSLOG_OR_RUNTIME_PREFIX = re.compile(r"<\d{1,3}>.{15} (?:\S+ )??\w+: |\d{4}-\S
 
 
 def compile_format(text: str) -> Parser:
-    """Raise ValueError, saying what to add, if lines of this format cannot tell a request's size."""
+    """Build a parser for a log format. Raise ValueError, saying what to add, if it lacks a field."""
     if len(text) > MAX_FORMAT_LENGTH:
         raise ValueError(f"it is longer than {MAX_FORMAT_LENGTH} characters")
     template = _without_directive(text.strip()).removesuffix("\\n")
@@ -53,7 +53,7 @@ def compile_format(text: str) -> Parser:
 
 
 def _without_directive(text: str) -> str:
-    """People paste the whole directive: `log_format main '...' '...';`."""
+    """The format string alone, if a whole `log_format main '...' '...';` directive was pasted."""
     directive = re.fullmatch(
         r"""(?:log_format\s+\w+\s+(?:escape=\w+\s+)?|(?='))(['"].*['"])\s*;?""", text, re.S
     )

@@ -10,10 +10,10 @@ from headroom.core.units import HOUR
 from headroom.traffic.endpoints import OTHER, endpoint_of
 from headroom.traffic.record import TOO_LARGE, Record
 
-SLOTS_PER_WINDOW = 10
+PERIODS_PER_WINDOW = 10
 REJECTION_MEMORY_SECONDS = HOUR  # After this long without one, the limit may well have been raised.
 MAX_PATH_LENGTH = 512
-MAX_REMEMBERED = 2048  # Paths whose endpoint is cached, and endpoints that compete for a label.
+MAX_CACHED_PATHS = 2048  # Paths whose endpoint is cached, and endpoints that compete for a label.
 
 _BODILESS_METHODS = frozenset(("GET", "HEAD", "OPTIONS", "DELETE"))
 # What scanners get: redirects, refusals and unknown paths. None of it earns a label.
@@ -21,7 +21,9 @@ _UNLABELLED_STATUSES = frozenset((0, *range(300, 400), 401, 403, 404, 405, 444, 
 
 
 @dataclass(slots=True)
-class _TimeBucket:
+class _Period:
+    """One endpoint's counts over a fraction of the window. A size of -1 means none."""
+
     start: float
     requests: int = 0
     rejections: int = 0
@@ -30,6 +32,8 @@ class _TimeBucket:
 
 
 class _Endpoint:
+    """One endpoint's size histogram, recent counts, and evidence of its limit."""
+
     def __init__(self, served: int = 0) -> None:
         self.source = ""
         self.bucket_counts = [0] * (len(BUCKETS) + 1)
@@ -38,36 +42,36 @@ class _Endpoint:
         self.largest_accepted = -1
         self.smallest_rejected: int | None = None
         self.rejected_at = 0.0
-        self.slots: deque[_TimeBucket] = deque(maxlen=SLOTS_PER_WINDOW + 1)
+        self.periods: deque[_Period] = deque(maxlen=PERIODS_PER_WINDOW + 1)
 
-    def add(self, record: Record, slot_start: float) -> None:
+    def add(self, record: Record, period_start: float) -> None:
         method, _, status, size, whole = record
-        if not self.slots or self.slots[-1].start < slot_start:
-            self.slots.append(_TimeBucket(slot_start))
-        slot = self.slots[-1]
+        if not self.periods or self.periods[-1].start < period_start:
+            self.periods.append(_Period(period_start))
+        period = self.periods[-1]
         self.bucket_counts[bisect_left(BUCKETS, size)] += 1
         self.total_bytes += size
-        slot.requests += 1
-        if whole and size > slot.largest:
-            slot.largest = size
+        period.requests += 1
+        if whole and size > period.largest:
+            period.largest = size
         if 200 <= status < 300:
             self.served += 1
             if size and method not in _BODILESS_METHODS:
-                if size > slot.largest_accepted:
-                    slot.largest_accepted = size
+                if size > period.largest_accepted:
+                    period.largest_accepted = size
                 if size > self.largest_accepted:
                     self.largest_accepted = size
         elif status == TOO_LARGE:
             self.rejections += 1
-            slot.rejections += 1
+            period.rejections += 1
 
     def note_rejected_size(self, size: int, now: float, window: float) -> None:
-        recently_accepted = max((slot.largest_accepted for slot in self._recent(now, window)), default=-1)
+        recently_accepted = max((period.largest_accepted for period in self._recent(now, window)), default=-1)
         if size <= recently_accepted:
             return  # Something other than its size was wrong with it.
         if size <= self.largest_accepted:  # The limit has been lowered.
             self.largest_accepted = max(recently_accepted, 0)
-        self.smallest_rejected = min(size, self._standing_rejection(now) or size)
+        self.smallest_rejected = min(size, self._smallest_valid_rejection(now) or size)
         self.rejected_at = now
 
     def absorb(self, other: "_Endpoint") -> None:
@@ -84,18 +88,18 @@ class _Endpoint:
             total_bytes=self.total_bytes,
             rejections=self.rejections,
             largest_accepted=_largest([self.largest_accepted]),
-            smallest_rejected=self._standing_rejection(now),
-            recent_requests=sum(slot.requests for slot in recent),
-            recent_rejections=sum(slot.rejections for slot in recent),
-            recent_largest=_largest(slot.largest for slot in recent),
-            recent_largest_accepted=_largest(slot.largest_accepted for slot in recent),
+            smallest_rejected=self._smallest_valid_rejection(now),
+            recent_requests=sum(period.requests for period in recent),
+            recent_rejections=sum(period.rejections for period in recent),
+            recent_largest=_largest(period.largest for period in recent),
+            recent_largest_accepted=_largest(period.largest_accepted for period in recent),
         )
 
-    def _recent(self, now: float, window: float) -> list[_TimeBucket]:
-        oldest = now - window - window / SLOTS_PER_WINDOW
-        return [slot for slot in self.slots if slot.start > oldest]
+    def _recent(self, now: float, window: float) -> list[_Period]:
+        oldest = now - window - window / PERIODS_PER_WINDOW
+        return [period for period in self.periods if period.start > oldest]
 
-    def _standing_rejection(self, now: float) -> int | None:
+    def _smallest_valid_rejection(self, now: float) -> int | None:
         is_refuted = (self.smallest_rejected or 0) <= self.largest_accepted
         is_stale = now - self.rejected_at > REJECTION_MEMORY_SECONDS
         return None if is_refuted or is_stale else self.smallest_rejected
@@ -107,7 +111,10 @@ def _largest(sizes: Iterable[int]) -> int | None:
 
 
 class TrafficTotals:
-    """Labels go to the first endpoints seen, and then to whichever serve the most requests."""
+    """Counts requests by endpoint, for at most `max_endpoints`; the rest count as `other`.
+
+    The first endpoints seen get the labels, and lose them to any that serve far more requests.
+    """
 
     def __init__(self, max_endpoints: int, window: float) -> None:
         self._max_endpoints = max_endpoints
@@ -116,17 +123,17 @@ class TrafficTotals:
         self._other = _Endpoint()
         self._names: dict[str, str] = {}
         self._candidates: dict[str, int] = {}
-        self._least_served = 0  # Never above the truth, which is looked up only when this is passed.
+        self._least_served = 0  # A lower bound, recomputed only when a candidate passes it.
 
     def add(self, records: Iterable[Record], source: str, now: float) -> None:
-        slot_start = now - now % (self._window / SLOTS_PER_WINDOW)
+        period_start = now - now % (self._window / PERIODS_PER_WINDOW)
         for record in records:
             _, path, status, size, whole = record
             path = path.partition("?")[0][:MAX_PATH_LENGTH]
             name = self._names.get(path) or self._name(path)
-            endpoint = self._endpoints.get(name) or self._admit(name, status)
+            endpoint = self._endpoints.get(name) or self._endpoint_or_other(name, status)
             endpoint.source = source
-            endpoint.add(record, slot_start)
+            endpoint.add(record, period_start)
             if status == TOO_LARGE and whole and endpoint is not self._other:
                 endpoint.note_rejected_size(size, now, self._window)
 
@@ -137,27 +144,27 @@ class TrafficTotals:
         return [endpoint.summary(name, now, self._window) for name, endpoint in endpoints]
 
     def forget_limits(self) -> None:
-        """The limit has changed, so what was accepted or rejected until now says nothing about it."""
+        """Clear the largest accepted and smallest rejected sizes, because the limit has changed."""
         for endpoint in (*self._endpoints.values(), self._other):
             endpoint.largest_accepted = min(endpoint.largest_accepted, 0)  # It is still in use.
             endpoint.smallest_rejected = None
 
     def _name(self, path: str) -> str:
-        if len(self._names) >= MAX_REMEMBERED:
+        if len(self._names) >= MAX_CACHED_PATHS:
             self._names.clear()
         name = self._names[path] = endpoint_of(path)
         return name
 
-    def _admit(self, name: str, status: int) -> _Endpoint:
+    def _endpoint_or_other(self, name: str, status: int) -> _Endpoint:
         if name == OTHER or status in _UNLABELLED_STATUSES:
             return self._other
         if len(self._endpoints) < self._max_endpoints:
             return self._endpoints.setdefault(name, _Endpoint())
         if not 200 <= status < 300:
             return self._other
-        if len(self._candidates) >= MAX_REMEMBERED:
+        if len(self._candidates) >= MAX_CACHED_PATHS:
             self._candidates = {key: count // 2 for key, count in self._candidates.items() if count > 1}
-            if len(self._candidates) >= MAX_REMEMBERED // 2:
+            if len(self._candidates) >= MAX_CACHED_PATHS // 2:
                 self._candidates.clear()
         served = self._candidates[name] = self._candidates.get(name, 0) + 1
         if not self._evict_least_used(served):

@@ -1,8 +1,8 @@
 """Tells a name that a person chose, such as `bert-base-uncased`, from a random token.
 
-A text is priced twice, in bits: as words, abbreviations and small numbers, and as random characters of its
-alphabet. It is a name if the first is cheaper. Few random strings can be cheaper under any fixed pricing,
-so this needs no list of token formats.
+It compares two description lengths, in bits: the text as words, abbreviations and small numbers, and as
+random characters of its alphabet. The text is a name if the first is shorter ("cheaper"). Few random strings
+compress under any fixed code, so this needs no list of token formats.
 """
 
 import functools

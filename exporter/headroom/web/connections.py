@@ -27,7 +27,7 @@ class _Connection:
 
 
 class ConnectionPool:
-    """Makes room by closing the oldest connection, so that slow clients cannot lock a new one out."""
+    """Serves connections on threads. When full it closes the oldest, so slow clients lock nobody out."""
 
     def __init__(self, serve: Callable[[socket.socket], object]) -> None:
         self._serve = serve

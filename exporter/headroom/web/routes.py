@@ -1,4 +1,4 @@
-"""What each path answers."""
+"""Maps each HTTP path to its response: metrics, health, readiness, status and the page."""
 
 import gzip
 from collections.abc import Callable

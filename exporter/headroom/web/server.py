@@ -32,6 +32,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, slots=True)
 class Request:
+    """The parts of a GET or HEAD request that routes use."""
+
     path: str
     query: str
     headers: Mapping[str, str]  # Names in lower case.
@@ -39,6 +41,8 @@ class Request:
 
 @dataclass(frozen=True, slots=True)
 class Response:
+    """A complete HTTP response, held in memory."""
+
     body: bytes
     status: HTTPStatus = HTTPStatus.OK
     content_type: str = "text/plain; charset=utf-8"

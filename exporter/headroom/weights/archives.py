@@ -18,7 +18,7 @@ from headroom.weights.stream import MAX_FILES, MAX_NAME_LENGTH, bounded
 from headroom.weights.zips import open_zip
 
 # Weights compress to no less than a third. Small archives are cheap to read whatever they hold.
-MAX_EXPANSION = 100
+MAX_EXPANSION_RATIO = 100
 ALWAYS_ALLOWED_BYTES = 2 * GIB
 MAX_PARSED_MEMBERS = 2000
 
@@ -50,7 +50,7 @@ def _within_limits(members: Iterator[_Member], packed_bytes: int) -> Iterator[_M
             raise MalformedError(f"a member's name is longer than {MAX_NAME_LENGTH:,} characters")
         total += size
         parsed += is_parsed(name)
-        if size < 0 or total > max(ALWAYS_ALLOWED_BYTES, MAX_EXPANSION * packed_bytes):
+        if size < 0 or total > max(ALWAYS_ALLOWED_BYTES, MAX_EXPANSION_RATIO * packed_bytes):
             raise MalformedError(
                 f"an archive bomb, or truncated: its {format_size(packed_bytes)} claim to unpack to "
                 f"{format_size(total)} or more"

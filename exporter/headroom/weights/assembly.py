@@ -16,7 +16,7 @@ from headroom.weights.shape import Configuration
 
 
 class NoWeightsError(InputError):
-    """There is no model here, or not yet."""
+    """The path holds no model weights, or none yet."""
 
 
 def _without_unloaded(groups: Mapping[Group, int], config: Configuration) -> Counter[Group]:
@@ -50,6 +50,8 @@ def _estimate_missing_shards(
 
 @dataclass
 class _Assembly:
+    """The running totals of a model's files. `unknown` says why they may be incomplete."""
+
     origin: str
     files: Mapping[str, File]
     arriving: bool

@@ -6,5 +6,7 @@ class MalformedError(Exception):
 
 
 class TruncatedError(MalformedError):
+    """A file is shorter than its format requires."""
+
     def __init__(self, detail: str = "it ends inside its header") -> None:
         super().__init__(f"truncated or still downloading: {detail}")

@@ -36,6 +36,8 @@ _LFS_POINTER = b"version https://git-lfs"
 
 @dataclass(frozen=True, slots=True)
 class File:
+    """A model's file on disk, in an archive or on the Hub, with a function that parses its header."""
+
     name: str  # Relative to the model, with slashes.
     size: int
     read: Callable[[], Content]  # Raises MalformedError. Only the files that would be loaded are read.

@@ -109,6 +109,7 @@ class _HeaderReader:
 
 
 def read_header(file: IO[bytes], size: int) -> Header:
+    """Sum a GGUF file's tensors, and read the model's shape. Raise MalformedError if it is invalid."""
     reader = _HeaderReader(file)
     if reader.take(len(MAGIC)) != MAGIC:
         raise MalformedError("not a GGUF file")

@@ -112,6 +112,7 @@ def hub_cache(environment: Mapping[str, str]) -> Path:
 
 
 def cache_folder(cache: Path, hub_id: str) -> Path:
+    """The folder of a Hub model in a Hugging Face cache."""
     return cache / f"models--{hub_id.replace('/', '--')}"
 
 
@@ -148,7 +149,7 @@ def _read_archive(path: Path, prefer: Format | None, opener: ArchiveOpener) -> M
         raise InputError(f"{path}: {error}") from None
 
 
-def _companions(path: Path) -> Iterator[tuple[str, os.stat_result]]:
+def _related_files(path: Path) -> Iterator[tuple[str, os.stat_result]]:
     """Yield a named file, then its configuration, its other shards and its external data."""
     yield path.name, path.stat()
     if format_of(path.name) is None:
@@ -169,7 +170,7 @@ def _companions(path: Path) -> Iterator[tuple[str, os.stat_result]]:
 
 def _read_named_file(path: Path, arriving: bool) -> Model:
     if format_of(path.name) is not None:
-        files = [_file(path.parent, name, status) for name, status in _companions(path)]
+        files = [_file(path.parent, name, status) for name, status in _related_files(path)]
     else:  # A blob that is named by its digest has no suffix, and may still be GGUF.
         status = path.stat()
         read = partial(_parse_file, path.parent, path.name, _identity(status))
@@ -258,5 +259,5 @@ def fingerprint(path: Path, revision: str = "main") -> int:
     """
     with _as_input_errors(path):
         folder = _folder_meant_by(path, revision)
-        files = _folder_files(folder) if folder else _companions(path)
+        files = _folder_files(folder) if folder else _related_files(path)
         return sum(hash((name, _identity(status), status.st_blocks)) for name, status in files)

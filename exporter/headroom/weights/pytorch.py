@@ -171,7 +171,7 @@ def _read_zip_start(file: IO[bytes], size: int) -> Header:
 
 
 def read_header(file: IO[bytes], size: int, *, streamed: bool) -> Header | None:
-    """None if it is no PyTorch file: other programs also call theirs `.bin`."""
+    """Sum a checkpoint's tensors. None if it is not PyTorch's: other programs also use `.bin`."""
     magic = read_exactly(file, len(ZIP_MAGIC))
     file.seek(0)
     if magic != ZIP_MAGIC:

@@ -20,7 +20,7 @@ from headroom.weights.child import ReadResult, decode_result, encode_request
 from headroom.weights.local import fingerprint
 from headroom.weights.stream import CHUNK_BYTES
 
-MEMORY_CAP_BYTES = 52 * MIB  # With the daemon's 64 MiB, inside a sidecar's 128.
+MEMORY_CAP_BYTES = 52 * MIB  # With the daemon's 64 MiB, this fits a sidecar's limit of 128 MiB.
 DEADLINE_SECONDS = 2.0 * MINUTE
 IDLE_SECONDS = 5.0  # Kept this long, it follows a download without reading every header again.
 RETRY_SECONDS = 1.0 * MINUTE  # A problem may pass with no change to the files: a kill, or an I/O error.
@@ -122,7 +122,7 @@ class ModelReader:
         self._closed = False
 
     def read(self, path: Path, prefer: Format | None = None, revision: str = "main") -> ReadResult:
-        """Never raises for a model's sake: whatever goes wrong is the result's `problem`."""
+        """Read a model, or return the cached result. An error is returned as `problem`, not raised."""
         try:
             before = fingerprint(path, revision)
         except NoWeightsError:
@@ -145,6 +145,7 @@ class ModelReader:
             return result
 
     def stop_if_idle(self) -> None:
+        """End the child process if it has been unused for `IDLE_SECONDS`."""
         if self._child and self._lock.acquire(blocking=False):
             try:
                 if self._closed or time.monotonic() - self._last_used >= IDLE_SECONDS:

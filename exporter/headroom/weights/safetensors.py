@@ -78,6 +78,7 @@ def _entry_batches(chunks: Iterable[bytes]) -> Iterator[dict[str, msgspec.Raw]]:
 
 
 def read_header(file: IO[bytes]) -> Header:
+    """Sum a safetensors file's tensors by group. Raise MalformedError if its header is invalid."""
     length = int.from_bytes(read_exactly(file, 8), "little")
     groups: Counter[Group] = Counter()
     data_bytes = 0

@@ -119,6 +119,7 @@ def _shape(config: _Settings) -> Shape | None:
 
 
 def read_configuration(text: bytes) -> Configuration:
+    """Parse a transformers config.json. Raise MalformedError if it is not a JSON object."""
     try:
         outer = json.loads(decode_text(text))  # Unlike msgspec, it takes the Infinity of transformers.
     except (ValueError, RecursionError) as error:
@@ -138,6 +139,7 @@ def read_configuration(text: bytes) -> Configuration:
 
 
 def shape_from_gguf(metadata: _Settings) -> Shape | None:
+    """The model's dimensions from GGUF metadata, or None if the main ones are missing."""
     family = metadata.get("general.architecture")
     names = {
         "block_count": "num_hidden_layers",

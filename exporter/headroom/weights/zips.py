@@ -38,6 +38,7 @@ def _count_members(file: IO[bytes], limit: int) -> int:
 
 
 def open_zip(file: IO[bytes], max_members: int) -> zipfile.ZipFile:
+    """Open a zip file. Raise MalformedError if it has more than `max_members`."""
     if (members := _count_members(file, max_members)) > max_members:
         raise MalformedError(f"it has {members:,} members, above the limit of {max_members:,}")
     return zipfile.ZipFile(bounded(file))

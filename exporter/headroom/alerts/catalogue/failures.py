@@ -1,4 +1,4 @@
-"""Alerts on what has already run out."""
+"""Alerts on failures that have already happened: an OOM, a full volume or an oversized message."""
 
 from headroom.core.findings import Alert
 

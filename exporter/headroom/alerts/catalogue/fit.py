@@ -1,4 +1,4 @@
-"""Alerts on what is about to be loaded, and on the KV cache of a server that fills its GPU on purpose."""
+"""Alerts on a model that will not fit, and on a full KV cache."""
 
 from headroom.core.findings import Alert
 from headroom.core.units import MINUTE

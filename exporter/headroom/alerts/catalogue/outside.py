@@ -1,4 +1,4 @@
-"""What only Prometheus can see: that headroom has gone or stalled, and trends that outlive it."""
+"""Rules that only Prometheus evaluates: headroom is down or stalled, or a trend spans its restarts."""
 
 from headroom.core.findings import Alert
 from headroom.core.units import HOUR, MINUTE

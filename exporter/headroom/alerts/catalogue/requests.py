@@ -3,7 +3,7 @@
 from headroom.core.findings import Alert
 
 # Anyone who can reach a server can send one request that is too large, to a path that serves nothing.
-STRANGER_REJECTIONS = 3
+MIN_REJECTIONS_ON_UNUSED_PATH = 3
 
 _RAISE_OR_SHRINK = "Raise the limit of the server and of each proxy before it, or send smaller requests."
 _IS_IN_USE = (
@@ -32,7 +32,7 @@ REQUESTS_REJECTED = Alert(
     severity="warning",
     summary="Requests are being rejected as too large.",
     remedy=_RAISE_OR_SHRINK,
-    expr=f"headroom_request_recent_rejections >= {STRANGER_REJECTIONS}"
+    expr=f"headroom_request_recent_rejections >= {MIN_REJECTIONS_ON_UNUSED_PATH}"
     f" or (headroom_request_recent_rejections > 0 and ignoring (basis) {_IS_IN_USE})",
 )
 MANY_REQUESTS_REJECTED = Alert(

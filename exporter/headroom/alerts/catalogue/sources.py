@@ -1,4 +1,4 @@
-"""Alerts about headroom's own sight."""
+"""The alert that fires when headroom cannot read one of its sources."""
 
 from headroom.core.findings import Alert
 

@@ -1,1 +1,1 @@
-"""What has run out, from evidence: the kernel's counters, exits, full volumes and error lines."""
+"""Detects failures from the kernel's OOM-kill counters, process exits, full volumes and logged errors."""

@@ -1,13 +1,13 @@
-"""Snapshots in; reports, counts, readiness and findings out."""
+"""Turns each snapshot into failure reports, failure counts, readiness and findings."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from headroom.alerts.catalogue.failures import FIRING_SECONDS, PAYLOAD_ERROR_LOGGED, RAN_OUT
-from headroom.analysis.failures.aftermath import LastMinute, PreviousRun, explain_end
+from headroom.analysis.failures.failure_log import FailureLog
 from headroom.analysis.failures.kills import KillWatch
-from headroom.analysis.failures.ledger import FailureLog
 from headroom.analysis.failures.lines import LineWatch
+from headroom.analysis.failures.previous_run import LastMinute, PreviousRun, explain_end
 from headroom.analysis.failures.readiness import ReadinessWatch, Verdict
 from headroom.analysis.failures.report import Failure
 from headroom.analysis.failures.trail import RecentSamples
@@ -23,6 +23,8 @@ STALE_SECONDS = HOUR  # A previous run's failure older than this is shown, and p
 
 @dataclass(frozen=True, slots=True)
 class FailureView:
+    """The failure reports, counts and readiness that outputs show."""
+
     reports: tuple[Failure, ...] = ()  # Newest first.
     totals: Mapping[Cause, int] = field(default_factory=lambda: FailureLog().totals)
     last_times: Mapping[tuple[Cause, PoolId | None], float] = field(default_factory=dict)
@@ -31,35 +33,41 @@ class FailureView:
 
 
 class FailureAnalysis:
+    """Merges OOM kills, full volumes and logged errors into one report for each failure."""
+
     def __init__(self, readiness: Readiness, previous: PreviousRun | None = None) -> None:
-        self._trail = RecentSamples()
-        self._kills = KillWatch(self._trail)
-        self._volumes = VolumeWatch(self._trail)
-        self._lines = LineWatch(self._trail)
-        self._ledger = FailureLog()
+        self._recent = RecentSamples()
+        self._kills = KillWatch(self._recent)
+        self._volumes = VolumeWatch(self._recent)
+        self._lines = LineWatch(self._recent)
+        self._log = FailureLog()
         self._readiness = ReadinessWatch(readiness)
         self._previous = previous
 
     def update(
         self, snapshot: Snapshot, needs: Mapping[PoolId, int] | None = None, final: bool = False
     ) -> tuple[FailureView, list[Finding]]:
-        """`needs` is the most that the model may take of each pool. A `final` snapshot waits for nothing."""
+        """Detect this snapshot's failures, and return the current reports and findings.
+
+        `needs` is the most that the model may take of each pool. With `final`, a kill is reported at once,
+        without waiting for its victim to exit.
+        """
         now = snapshot.time
-        self._trail.update(snapshot)
-        news = list(self._recall(snapshot))
+        self._recent.update(snapshot)
+        news = list(self._restore_previous_run(snapshot))
         kills = self._kills.update(snapshot, needs or {}, final)
         for failure in (*kills, *self._volumes.update(snapshot), *self._lines.update(snapshot)):
-            report, is_occurrence = self._ledger.add(failure, now)
+            report, is_occurrence = self._log.add(failure, now)
             if report:
                 news.append(report)
             if is_occurrence:
                 self._readiness.count(failure)
-        ledger = self._ledger
-        ledger.latest = {key: entry for key, entry in ledger.latest.items() if now - entry[0] < STALE_SECONDS}
+        log = self._log
+        log.latest = {key: entry for key, entry in log.latest.items() if now - entry[0] < STALE_SECONDS}
         view = FailureView(
-            tuple(reversed(ledger.reports)),
-            dict(ledger.totals),
-            {key: time for key, (time, _) in ledger.latest.items()},
+            tuple(reversed(log.reports)),
+            dict(log.totals),
+            {key: time for key, (time, _) in log.latest.items()},
             self._readiness.verdict,
             tuple(news),
         )
@@ -67,30 +75,31 @@ class FailureAnalysis:
 
     def last_minute(self, now: float) -> LastMinute:
         """What the next run needs in order to explain a sudden end of this one."""
-        memory = tuple(self._trail.usages("host", "cgroup"))
+        memory = tuple(self._recent.usages("host", "cgroup"))
         return LastMinute(now, memory, tuple(self._kills.explained.items()))
 
-    def _recall(self, snapshot: Snapshot) -> Iterator[Failure]:
+    def _restore_previous_run(self, snapshot: Snapshot) -> Iterator[Failure]:
+        """On the first call, load the previous run's reports, and yield those to be logged now."""
         previous, self._previous = self._previous, None
         if previous is None:
             return
-        untold = [failure for failure in previous.failures if not failure.previous_run]
+        unreported = [failure for failure in previous.failures if not failure.previous_run]
         for failure in previous.failures:
-            self._ledger.keep(replace(failure, previous_run=True))
+            self._log.keep(replace(failure, previous_run=True))
         last = previous.last_minute
         if last and (end := explain_end(last, previous.same_boot, snapshot)):
-            self._ledger.keep(end)
-            untold.append(end)
-        for failure in untold:
+            self._log.keep(end)
+            unreported.append(end)
+        for failure in unreported:
             report = replace(failure, previous_run=True)
             # One from the run's last minute may never have been scraped, so it counts again here.
             unscraped = previous.ended - failure.last_time <= MINUTE
             if unscraped and snapshot.time - failure.last_time < STALE_SECONDS:
-                self._ledger.count(report, 1, snapshot.time)
+                self._log.count(report, 1, snapshot.time)
             yield report
 
     def _findings(self, now: float) -> Iterator[Finding]:
-        for time, failure in self._ledger.latest.values():
+        for time, failure in self._log.latest.values():
             alert = PAYLOAD_ERROR_LOGGED if failure.cause == "payload_too_large" else RAN_OUT
             if now - time < FIRING_SECONDS - alert.linger_seconds:
                 when = "Before headroom last started: " if failure.previous_run else ""

@@ -17,14 +17,13 @@ from headroom.core.workers import Worker
 
 SETTLE_SECONDS = 2.0  # A counter rises before its victim has finished dying.
 SLOW_DEATH_SECONDS = 6.0  # How long a kill waits for a victim, if none has shown.
-SOURCE_DOWN_WAIT_SECONDS = (
-    30.0  # How long one half of the evidence waits while the source of the other is down.
-)
+# How long a kill waits for its exit, or an exit for its kill, while the other's source is down.
+SOURCE_DOWN_WAIT_SECONDS = 30.0
 OTHERS_USE_BYTES = 256 * MIB  # A cgroup with more than this held by others is not the server's alone.
 
 
 @dataclass(frozen=True, slots=True)
-class _Departure:
+class _ExitedProcess:
     """A process of a worker that was there in one snapshot, and gone in the next."""
 
     time: float
@@ -38,20 +37,21 @@ class KillWatch:
 
     def __init__(self, trail: RecentSamples) -> None:
         self.explained: dict[PoolId, int] = {}  # Each counter, less the kills that await a verdict.
-        self._trail = trail
+        self._recent = trail
         self._counts: dict[PoolId, int] = {}
         self._noticed_at: float | None = None
         self._inferred: set[PoolId] = set()  # Counters that were first read after they may have risen.
-        self._departures: list[_Departure] = []
+        self._exits: list[_ExitedProcess] = []
         self._workers: tuple[Worker, ...] = ()  # As last seen.
         self._is_first = True
-        self._was_blind = False  # To the host's counter, at the last sample.
+        self._host_counter_was_unknown = False  # At the last sample.
         self._command: WrappedCommand | None = None
 
     def update(self, snapshot: Snapshot, needs: Mapping[PoolId, int], final: bool) -> list[Failure]:
+        """Return a failure for each new OOM kill, once its victim has had time to exit."""
         self._command = next(iter(snapshot.facts_of(WrappedCommand)), self._command)
         self._read_counters(snapshot)
-        self._note_departures(snapshot)
+        self._record_exits(snapshot)
         self._is_first = False
         risen = {pool: rise for pool, n in self._counts.items() if (rise := n - self.explained[pool]) > 0}
         if not risen:
@@ -61,16 +61,16 @@ class KillWatch:
             self._noticed_at = snapshot.time
         if snapshot.time - self._noticed_at < self._seconds_to_wait(snapshot, risen) and not final:
             return []
-        failures = list(self._judge(self._noticed_at, risen, needs))
+        failures = list(self._attribute_kills(self._noticed_at, risen, needs))
         self.explained, self._noticed_at = dict(self._counts), None
         self._inferred.clear()
-        self._departures.clear()
+        self._exits.clear()
         return failures
 
     def _seconds_to_wait(self, snapshot: Snapshot, risen: Mapping[PoolId, int]) -> float:
-        host = self._trail.usage(HOST_MEMORY)
+        host = self._recent.usage(HOST_MEMORY)
         victim_due = any(pool.kind == "cgroup" for pool in risen) or (host and was_tight(host))
-        if self._departures or not victim_due:
+        if self._exits or not victim_due:
             return SETTLE_SECONDS
         # Reading a process can block on its memory map for as long as the kernel struggles.
         return SOURCE_DOWN_WAIT_SECONDS if snapshot.is_down("workers") else SLOW_DEATH_SECONDS
@@ -95,11 +95,11 @@ class KillWatch:
                 del self.explained[pool]
         self._counts = counts
 
-    def _note_departures(self, snapshot: Snapshot) -> None:
+    def _record_exits(self, snapshot: Snapshot) -> None:
         if self._noticed_at is None:
-            patience = SOURCE_DOWN_WAIT_SECONDS if self._was_blind else SETTLE_SECONDS
-            self._departures = [d for d in self._departures if snapshot.time - d.time <= patience]
-        self._was_blind = HOST_MEMORY in snapshot.unknown_pools
+            keep_seconds = SOURCE_DOWN_WAIT_SECONDS if self._host_counter_was_unknown else SETTLE_SECONDS
+            self._exits = [d for d in self._exits if snapshot.time - d.time <= keep_seconds]
+        self._host_counter_was_unknown = HOST_MEMORY in snapshot.unknown_pools
         if snapshot.is_down("workers"):
             return
         # A dying worker may be seen once more after its cgroup has become unreadable.
@@ -114,18 +114,21 @@ class KillWatch:
         for worker in before:
             pids = worker.pids or (worker.pid,)
             if gone := [pid for pid in pids if pid not in alive]:
-                held = self._trail.peaks(HOST_MEMORY).get(worker.name, worker.rss)
+                held = self._recent.peaks(HOST_MEMORY).get(worker.name, worker.rss)
                 kept = next((alive[pid].rss for pid in pids if pid in alive), 0)
-                self._departures.append(_Departure(snapshot.time, worker, gone[0], max(0, held - kept)))
+                self._exits.append(_ExitedProcess(snapshot.time, worker, gone[0], max(0, held - kept)))
 
-    def _judge(self, time: float, risen: dict[PoolId, int], needs: Mapping[PoolId, int]) -> Iterator[Failure]:
+    def _attribute_kills(
+        self, time: float, risen: dict[PoolId, int], needs: Mapping[PoolId, int]
+    ) -> Iterator[Failure]:
+        """Match each counter's rise to the worker that was killed and the pool that ran out."""
         # The kernel picks the largest; the others went because it did.
-        suspects = sorted(filter(self._may_be_victim, self._departures), key=lambda d: -d.size)
+        suspects = sorted(filter(self._may_be_victim, self._exits), key=lambda d: -d.size)
         unclaimed = risen.get(HOST_MEMORY, sum(risen.values()))
-        cgroups = [usage for pool in risen if pool.kind == "cgroup" and (usage := self._trail.usage(pool))]
+        cgroups = [usage for pool in risen if pool.kind == "cgroup" and (usage := self._recent.usage(pool))]
         # A kill also counts in every cgroup above its own, so those with a victim claim theirs first.
         cgroups.sort(key=lambda usage: (all(d.worker.cgroup != usage.id for d in suspects), usage.limit))
-        host = self._trail.usage(HOST_MEMORY)
+        host = self._recent.usage(HOST_MEMORY)
         for usage in cgroups:
             if unclaimed <= 0:
                 return
@@ -140,20 +143,20 @@ class KillWatch:
         # A worker whose cgroup's counter stood still was not killed for memory, whatever the host's says.
         victim = next((d for d in suspects if d.worker.cgroup not in self._counts), None)
         if unclaimed > 0 and victim and host:
-            own = self._trail.usage(victim.worker.cgroup) if victim.worker.cgroup else None
+            own = self._recent.usage(victim.worker.cgroup) if victim.worker.cgroup else None
             tight = tightest(usage for usage in (own, host) if usage and was_tight(usage))
             counter = f"The host's OOM-kill counter, which covers all of its processes, rose by {unclaimed}."
             yield self._report(
                 time, tight or host, victim, "likely" if tight else "possible", 1, counter, needs
             )
 
-    def _may_be_victim(self, departure: _Departure) -> bool:
+    def _may_be_victim(self, exited: _ExitedProcess) -> bool:
         command = self._command
         return not (
-            command and command.pid == departure.pid and command.returncode not in (None, -signal.SIGKILL)
+            command and command.pid == exited.pid and command.returncode not in (None, -signal.SIGKILL)
         )
 
-    def _certainty(self, usage: Usage, victim: _Departure | None) -> Certainty:
+    def _certainty(self, usage: Usage, victim: _ExitedProcess | None) -> Certainty:
         others_use = min(s.used for s in last_moments(usage)) - usage.shared - sum(usage.workers.values())
         if others_use > OTHERS_USE_BYTES and not was_tight(usage):
             # Such as the cgroup of all of a node's pods, in which each neighbour's kill counts.
@@ -164,7 +167,7 @@ class KillWatch:
         self,
         time: float,
         usage: Usage,
-        victim: _Departure | None,
+        victim: _ExitedProcess | None,
         certainty: Certainty,
         kills: int,
         counter: str,
@@ -203,4 +206,5 @@ class KillWatch:
 
 
 def describe_exit(returncode: int) -> str:
+    """A `subprocess` return code in words, to follow "the command"."""
     return f"exited with status {returncode}" if returncode >= 0 else f"was ended by signal {-returncode}"

@@ -1,4 +1,4 @@
-"""Whether the server should get traffic. Only failures that are certain and keep coming say no."""
+"""Decides `/readyz`: the server is unready only after repeated failures that are certain."""
 
 from collections import deque
 from dataclasses import dataclass
@@ -22,14 +22,16 @@ class Verdict:
 
 
 class ReadinessWatch:
+    """Marks the server unready for a while when enough failures fall within the window."""
+
     def __init__(self, settings: Readiness) -> None:
         self.verdict = Verdict()
         self._settings = settings
         self._times: deque[float] = deque(maxlen=settings.failures)
 
     def count(self, failure: Failure) -> None:
-        """Take one occurrence."""
-        # A full volume, or the kill of a stranger, does not show that the server is failing.
+        """Count one occurrence of a failure, and update the verdict."""
+        # A full volume, or the kill of a process that is no worker, does not show that the server is failing.
         is_servers = failure.basis == "log" or (failure.basis == "kernel" and failure.worker)
         if failure.certainty != "certain" or failure.cause not in _SERVER_FAULTS or not is_servers:
             return

@@ -29,6 +29,8 @@ def logged_evidence(log: str, quote: str) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Sample:
+    """One reading of a pool."""
+
     time: float
     used: int
     available: int
@@ -58,6 +60,8 @@ class Usage:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Failure:
+    """One failure: its cause, the evidence, the remedies, and the pool's usage before it."""
+
     time: float
     last_time: float  # Of its latest repeat.
     count: int = 1
@@ -76,6 +80,7 @@ class Failure:
         return self.usage.id if self.usage else None
 
     def on_wall_clock(self, offset: float) -> "Failure":
+        """A copy with `offset` added to every time, which makes them wall-clock times."""
         usage = self.usage and replace(
             self.usage, samples=tuple(replace(s, time=s.time + offset) for s in self.usage.samples)
         )

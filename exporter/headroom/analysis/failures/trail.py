@@ -39,6 +39,7 @@ class RecentSamples:
             self._shares.popleft()
 
     def usage(self, pool_id: PoolId) -> Usage | None:
+        """A pool's last minute with its largest workers, or None if it has no recent sample."""
         if pool_id not in self._pools:
             return None
         pool, samples = self._pools[pool_id]
@@ -58,10 +59,12 @@ class RecentSamples:
 
 
 def last_moments(usage: Usage) -> tuple[Sample, ...]:
+    """The samples of the last `RECENT_SECONDS`."""
     return usage.since(usage.samples[-1].time - RECENT_SECONDS)
 
 
 def least_available(usage: Usage) -> int:
+    """The least that was available in the last `RECENT_SECONDS`."""
     return min(sample.available for sample in last_moments(usage))
 
 
@@ -71,7 +74,7 @@ def tightest(usages: Iterable[Usage]) -> Usage | None:
 
 
 def was_tight(usage: Usage) -> bool:
-    """Nearly full at the end, or within two samples of it at the rate that it was filling."""
+    """Whether the pool was nearly full at the end, or two samples from full at its fastest rate."""
     samples = last_moments(usage)
     fall = max((before.available - after.available for before, after in pairwise(samples)), default=0)
     return least_available(usage) <= max(TIGHT_RATIO * usage.limit, 2 * fall)

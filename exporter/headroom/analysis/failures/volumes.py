@@ -20,7 +20,7 @@ class VolumeWatch:
     """Reports a failure each time a volume that had room runs out."""
 
     def __init__(self, trail: RecentSamples) -> None:
-        self._trail = trail
+        self._recent = trail
         self._had_room: set[PoolId] = set()
 
     def update(self, snapshot: Snapshot) -> Iterator[Failure]:
@@ -30,7 +30,7 @@ class VolumeWatch:
                 continue
             if pool.available > ROOM_RATIO * pool.capacity:
                 self._had_room.add(pool.id)
-            elif pool.id in self._had_room and _is_full(pool) and (usage := self._trail.usage(pool.id)):
+            elif pool.id in self._had_room and _is_full(pool) and (usage := self._recent.usage(pool.id)):
                 self._had_room.remove(pool.id)
                 yield _report(snapshot, pool, usage)
 

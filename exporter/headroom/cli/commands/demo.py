@@ -22,7 +22,7 @@ from headroom.core.text import printable
 from headroom.core.units import flag_type, format_duration, parse_duration
 from headroom.daemon.loop import Daemon
 from headroom.tools.demo.narrator import POLL_SECONDS, Narrator
-from headroom.tools.demo.stage import Stage, prepare_stage
+from headroom.tools.demo.volume import DemoVolume, prepare_volume
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -48,10 +48,10 @@ def run(args: argparse.Namespace) -> int:
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = PIPED_WIDTH
-    with prepare_stage() as stage, _watching(stage, str(args.listen)) as daemon:
-        console.print(printable(f"A stand-in for a model download is about to fill {stage.description}."))
+    with prepare_volume() as volume, _running_daemon(volume, str(args.listen)) as daemon:
+        console.print(printable(f"A stand-in for a model download is about to fill {volume.description}."))
         console.print(f"Status page: http://{daemon.address}/\n", style="bold")
-        warned = Narrator(console, stage, daemon.latest).play()
+        warned = Narrator(console, volume, daemon.latest).play()
         if args.linger:
             with suppress(KeyboardInterrupt):
                 console.print(f"The page stays up for {format_duration(args.linger)}, or until Ctrl-C.")
@@ -63,11 +63,11 @@ def run(args: argparse.Namespace) -> int:
 
 
 @contextmanager
-def _watching(stage: Stage, listen: str) -> Iterator[Daemon]:
+def _running_daemon(volume: DemoVolume, listen: str) -> Iterator[Daemon]:
     """The daemon, with its default thresholds and interval, on a thread of this process."""
-    workers = Workers(discover=False, pids=(stage.filler.pid,))
-    daemon = Daemon(Config(listen=listen, workers=workers, volumes=stage.volumes))
-    logging.disable(logging.CRITICAL)  # The narrator tells the same.
+    workers = Workers(discover=False, pids=(volume.filler.pid,))
+    daemon = Daemon(Config(listen=listen, workers=workers, volumes=volume.volumes))
+    logging.disable(logging.CRITICAL)  # The narrator prints the same events.
     with ThreadPoolExecutor(1) as thread:
         try:
             running = thread.submit(daemon.run)

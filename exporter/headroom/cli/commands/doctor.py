@@ -49,15 +49,15 @@ def run(args: argparse.Namespace) -> int:
     if args.unit:
         if args.config or args.place or any(getattr(args, flag.attribute) for flag in FLAGS):
             raise InputError("--unit uses the unit's own settings; only --only and --json go with it")
-        diagnosis = examine_unit(args.unit, args.only or ())
+        report = examine_unit(args.unit, args.only or ())
     else:
         config = from_args(args)
-        diagnosis = examine(config, args.place or find_place(config), args.only or CHECKS)
-    print(msgspec.json.encode(diagnosis).decode() if args.json else _text(diagnosis))
-    return 0 if diagnosis.ok else 1
+        report = examine(config, args.place or find_place(config), args.only or CHECKS)
+    print(msgspec.json.encode(report).decode() if args.json else _text(report))
+    return 0 if report.ok else 1
 
 
-def _text(diagnosis: DoctorReport) -> str:
+def _text(report: DoctorReport) -> str:
     width = max(60, shutil.get_terminal_size((120, 0)).columns)
 
     def row(lead: str, text: str) -> str:
@@ -66,10 +66,10 @@ def _text(diagnosis: DoctorReport) -> str:
         wrapper.break_on_hyphens = False
         return wrapper.fill(text)
 
-    lines = [f"Looking from {_PLACES[diagnosis.place]}, as {diagnosis.user}.", ""]
-    for check in diagnosis.checks:
+    lines = [f"Looking from {_PLACES[report.place]}, as {report.user}.", ""]
+    for check in report.checks:
         lines.append(row(f"{'GAP' if check.state == 'gap' else check.state:<8}{check.subject}", check.text))
         if check.fix:
             lines.append(row("", f"-> {check.fix}"))
-    gaps = sum(check.state == "gap" for check in diagnosis.checks)
+    gaps = sum(check.state == "gap" for check in report.checks)
     return "\n".join([*lines, "", {0: "No gaps.", 1: "1 gap."}.get(gaps, f"{gaps} gaps.")])

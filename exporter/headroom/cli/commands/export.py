@@ -74,34 +74,34 @@ def _rules(args: argparse.Namespace) -> None:
     if args.format == "plain":
         if args.name or args.namespace or args.label:
             raise InputError("--name, --namespace and --label need --format prometheus-rule")
-        _emit(prometheus.rule_file(config, selector), args.output)
+        _write_file(prometheus.rule_file(config, selector), args.output)
         return
     labels = [label.partition("=")[::2] for label in args.label or ()]
-    _emit(prometheus.prometheus_rule(config, selector, args.name, args.namespace, labels), args.output)
+    _write_file(prometheus.prometheus_rule(config, selector, args.name, args.namespace, labels), args.output)
 
 
 def _grafana_rules(args: argparse.Namespace) -> None:
     config, selector = load_config(args.config), parse_selector(args.selector)
-    _emit(grafana.provisioning_file(config, selector, args.datasource), args.output)
+    _write_file(grafana.provisioning_file(config, selector, args.datasource), args.output)
 
 
 def _dashboards(args: argparse.Namespace) -> None:
     load_config(args.config)  # They read thresholds from the metrics, but a bad file is still refused.
-    _fill(args.output or Path("dashboards"), dashboards.render(parse_selector(args.selector)))
+    _write_folder(args.output or Path("dashboards"), dashboards.render(parse_selector(args.selector)))
 
 
 def _runbooks(args: argparse.Namespace) -> None:
     pages = {page.name: page.read_text("utf-8") for page in sorted(runbook_folder().glob("Headroom*.md"))}
-    _fill(args.output or Path("runbooks"), pages)
+    _write_folder(args.output or Path("runbooks"), pages)
 
 
-def _fill(folder: Path, files: Mapping[str, str]) -> None:
+def _write_folder(folder: Path, files: Mapping[str, str]) -> None:
     for name, text in files.items():
-        _emit(text, folder / name)
+        _write_file(text, folder / name)
         print(printable(str(folder / name)))
 
 
-def _emit(text: str, file: Path | None) -> None:
+def _write_file(text: str, file: Path | None) -> None:
     if file is None or str(file) == "-":
         print(text, end="")
         return

@@ -35,17 +35,17 @@ def run(args: argparse.Namespace) -> int:
     episode = Episode(Finding(alert, "Somebody ran `headroom notify`."), now, now if args.resolve else None)
     notification = notification_of(episode, identity_labels(config.identity), config.delivery.runbook_url)
     with ThreadPoolExecutor(len(receivers)) as threads:
-        outcomes = list(threads.map(lambda target: _send(target, notification), receivers))
-    for target, (_, outcome) in zip(receivers, outcomes, strict=True):
-        print(f"{target.name}: {printable(outcome)}")
+        outcomes = list(threads.map(lambda client: _send(client, notification), receivers))
+    for client, (_, outcome) in zip(receivers, outcomes, strict=True):
+        print(f"{client.name}: {printable(outcome)}")
     return int(any(failed for failed, _ in outcomes))
 
 
-def _send(target: ReceiverClient, notification: Notification) -> tuple[bool, str]:
-    if not target.wants(notification):
-        return False, f"{target.origin}: skipped, as it takes only --severity critical"
+def _send(client: ReceiverClient, notification: Notification) -> tuple[bool, str]:
+    if not client.wants(notification):
+        return False, f"{client.origin}: skipped, as it takes only --severity critical"
     try:
-        target.send([notification])
+        client.send([notification])
     except InputError as error:
         return True, str(error)
-    return False, f"{target.origin}: accepted"
+    return False, f"{client.origin}: accepted"

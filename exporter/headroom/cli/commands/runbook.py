@@ -18,8 +18,8 @@ def run(args: argparse.Namespace) -> int:
         for alert in ALERTS:
             print(f"{alert.name:{width}}  {alert.severity:8}  {alert.summary}")
         return 0
-    pages = {_plain(page.stem): page for page in runbook_folder().glob("Headroom*.md")}
-    wanted = _plain(args.alert[:64])
+    pages = {_normalise(page.stem): page for page in runbook_folder().glob("Headroom*.md")}
+    wanted = _normalise(args.alert[:64])
     if wanted not in pages:
         close = difflib.get_close_matches(wanted, pages, n=1)
         hint = f"did you mean {pages[close[0]].stem}?" if close else "`headroom runbook` lists them"
@@ -28,5 +28,5 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _plain(name: str) -> str:
+def _normalise(name: str) -> str:
     return "".join(filter(str.isalnum, name)).lower().removeprefix("headroom")

@@ -8,7 +8,7 @@ import signal
 
 from headroom.config.load import add_flags, from_args
 from headroom.daemon.loop import Daemon
-from headroom.daemon.systemd import Notifier
+from headroom.daemon.systemd import SystemdNotifier
 from headroom.sources.discover import check_targets
 
 
@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     config = from_args(args)
     check_targets(config)
-    daemon = Daemon(config, notifier=Notifier())
+    daemon = Daemon(config, notifier=SystemdNotifier())
     signal.signal(signal.SIGTERM, lambda *_: daemon.stop())
     signal.signal(signal.SIGINT, lambda *_: daemon.stop())
     signal.signal(signal.SIGHUP, lambda *_: daemon.reload(lambda: from_args(args)))

@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    status = _ask(args.url) if args.url else _look(args)
+    status = _fetch_status(args.url) if args.url else _sample_status(args)
     if args.json:
         print(encode_status(status).decode())
     else:
@@ -37,7 +37,7 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _look(args: argparse.Namespace) -> Status:
+def _sample_status(args: argparse.Namespace) -> Status:
     config = load_config(args.config)
     snapshot = sample_once(config)
     assessment = Analysis(config).assess(snapshot)
@@ -46,7 +46,7 @@ def _look(args: argparse.Namespace) -> Status:
     return build_status(Report(snapshot, assessment, tuple(alerts.firing())))
 
 
-def _ask(url: str) -> Status:
+def _fetch_status(url: str) -> Status:
     url = url if "://" in url else f"http://{url}"
     base = url.rstrip("/").removesuffix(STATUS_PATH).removesuffix("/metrics")
     try:

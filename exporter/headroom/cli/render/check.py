@@ -1,4 +1,4 @@
-"""`headroom check`'s answer, for people."""
+"""Formats the result of `headroom check` as text."""
 
 from collections.abc import Iterator
 from itertools import groupby
@@ -41,4 +41,5 @@ def _lines(name: str, estimate: Estimate) -> Iterator[str]:
 
 
 def describe(name: str, estimate: Estimate) -> str:
+    """The verdict on a model, what it needs of each pool, and the changes that would make it fit."""
     return "\n".join(map(printable, _lines(name, estimate)))

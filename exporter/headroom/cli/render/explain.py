@@ -1,4 +1,4 @@
-"""What `headroom explain` prints, for people and for programs."""
+"""Formats the result of `headroom explain` as text or JSON."""
 
 import shutil
 import textwrap

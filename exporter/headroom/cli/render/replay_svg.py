@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from datetime import tzinfo
 from html import escape
 
-from headroom.cli.render.replay_words import Words
+from headroom.cli.render.replay_layout import ReplayLayout
 from headroom.core.text import printable
 from headroom.tools.replay.outcome import SLICES, Outcome, Slice
 
@@ -28,6 +28,7 @@ text { font: 12px system-ui, "Segoe UI", Helvetica, Arial, sans-serif; fill: #59
 
 
 def render_svg(panels: Sequence[tuple[str, Outcome]], zone: tzinfo | None) -> str:
+    """An SVG document with a chart for each (title, outcome) that has samples."""
     body, height = [], 0
     for title, outcome in panels:
         if outcome.slices:
@@ -50,24 +51,24 @@ def _text(x: float, y: float, text: str, attributes: str = "") -> str:
 
 
 def _panel(title: str, outcome: Outcome, zone: tzinfo | None) -> Iterator[str]:
-    words = Words(outcome, zone)
+    layout = ReplayLayout(outcome, zone)
 
     def across(time: float | None) -> float:
-        return _LEFT + _PLOT_WIDTH * words.share_across(time)
+        return _LEFT + _PLOT_WIDTH * layout.share_across(time)
 
     def points(pieces: Sequence[Slice], level: str) -> str:
         return " ".join(
-            f"{across(piece.start):.1f},{_BOTTOM - _PLOT_HEIGHT * getattr(piece, level) / words.top:.1f}"
+            f"{across(piece.start):.1f},{_BOTTOM - _PLOT_HEIGHT * getattr(piece, level) / layout.top:.1f}"
             for piece in pieces
         )
 
     yield _text(_LEFT, 28, title if len(title) <= 95 else f"{title[:94]}…", 'class="title"')
-    yield _text(_LEFT, 46, f"{words.extent()}. The dashed line is the limit.")
+    yield _text(_LEFT, 46, f"{layout.extent()}. The dashed line is the limit.")
     for quarter in range(5):
         y = _BOTTOM - _PLOT_HEIGHT * quarter / 4
         yield f'<path class="grid" d="M{_LEFT} {y}h{_PLOT_WIDTH}"/>'
-        yield _text(_LEFT - 10, y + 4, words.amount(words.top * quarter / 4), 'text-anchor="end"')
-    for share, label in words.ticks(10):
+        yield _text(_LEFT - 10, y + 4, layout.amount(layout.top * quarter / 4), 'text-anchor="end"')
+    for share, label in layout.ticks(10):
         yield f'<path class="grid" d="M{_LEFT + _PLOT_WIDTH * share:.1f} {_TOP}V{_BOTTOM + 5}"/>'
         yield _text(_LEFT + _PLOT_WIDTH * share, _BOTTOM + 20, label, 'text-anchor="middle"')
     bands = {(f.alert.severity, round(across(f.start)), round(across(f.end))) for f in outcome.firings}
@@ -75,16 +76,16 @@ def _panel(title: str, outcome: Outcome, zone: tzinfo | None) -> Iterator[str]:
         span = f'x="{left}" width="{max(right - left, 2)}"'
         yield f'<rect class="{severity} shade" {span} y="{_TOP}" height="{_PLOT_HEIGHT}"/>'
         yield f'<rect class="{severity}" {span} y="{_TOP - 7}" height="4"/>'
-    for stretch in words.stretches():
+    for stretch in layout.stretches():
         highs = points(stretch, "high")
         floor = f"{across(stretch[-1].start):.1f},{_BOTTOM} {across(stretch[0].start):.1f},{_BOTTOM}"
         yield f'<polygon class="area" points="{highs} {floor}"/>'
         yield f'<polygon class="used" points="{highs} {points(stretch[::-1], "low")}"/>'
         yield f'<polyline class="limit" points="{points(stretch, "limit")}"/>'
-    yield _text(_LEFT, _BOTTOM + 48, words.verdict(), 'class="strong"')
+    yield _text(_LEFT, _BOTTOM + 48, layout.verdict(), 'class="strong"')
     for row, firing in enumerate(outcome.firings[-MAX_LISTED:], 1):
         y = _BOTTOM + 48 + row * _LINE
         yield f'<circle class="{firing.alert.severity}" cx="{_LEFT + 4}" cy="{y - 4}" r="4"/>'
         yield _text(
-            _LEFT + 16, y, f"{firing.alert.name}, {words.moment(firing.start)}. {words.firing(firing)}"
+            _LEFT + 16, y, f"{firing.alert.name}, {layout.moment(firing.start)}. {layout.firing(firing)}"
         )

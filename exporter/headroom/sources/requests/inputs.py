@@ -30,13 +30,13 @@ SO_MEMINFO = 55
 _MEMINFO = struct.Struct("9I")  # The last field counts drops.
 
 
-class Input(ThreadedSource):
-    """A stream of lines about requests. It is down while they hold no sizes."""
+class RequestInput(ThreadedSource):
+    """Base of the sources that read request log lines. It is down while the lines hold no sizes."""
 
     def __init__(self, name: str, funnel: RequestIntake) -> None:
         super().__init__(name)
         self.inlet = IntakeInput(self.name)
-        self._funnel = funnel
+        self._intake = funnel
 
     def read(self, latest: Snapshot) -> Reading:
         super().read(latest)
@@ -45,14 +45,16 @@ class Input(ThreadedSource):
         return Reading(notes=self._notes())
 
     def _notes(self) -> list[str]:
-        inlet = self.inlet
-        notes = ["some records were dropped under load"] if inlet.dropped else []
-        if inlet.unreadable and not inlet.counted:
+        counts = self.inlet
+        notes = ["some records were dropped under load"] if counts.dropped else []
+        if counts.unreadable and not counts.counted:
             notes.append("no line so far has held a request's size; requests.log_format may be needed")
         return notes
 
 
-class AccessLog(Input):
+class AccessLog(RequestInput):
+    """Follows one access log, and skips to its end if parsing falls too far behind."""
+
     def __init__(self, path: Path, funnel: RequestIntake) -> None:
         super().__init__(f"access_log:{path}", funnel)
         self._follower = LogFollower(path, chunk_bytes=CHUNK_BYTES)
@@ -78,13 +80,13 @@ class AccessLog(Input):
     def _open(self) -> None:
         # The first look fixes where the log's history ends; it must not wait for the thread.
         self._follower.unread_bytes()
-        self._judge_history()
+        self._check_existing_lines()
 
-    def _judge_history(self) -> None:
+    def _check_existing_lines(self) -> None:
         """Say at once if the log has no sizes, rather than when the next request comes."""
         with contextlib.suppress(FileNotFoundError), self._follower.path.open("rb") as file:
             file.seek(max(0, os.fstat(file.fileno()).st_size - SAMPLE_BYTES))
-            advice = self._funnel.advice_on(_lines(file.read(SAMPLE_BYTES))[:-1])
+            advice = self._intake.advice_on(_lines(file.read(SAMPLE_BYTES))[:-1])
             if advice and not self.inlet.counted:
                 self.inlet.advice, self.inlet.unreadable_run = advice, 1
 
@@ -93,7 +95,7 @@ class AccessLog(Input):
         size = 0
         for chunk in self._follower.read(BATCH_BYTES):
             size += len(chunk)
-            self._funnel.pour(self.inlet, _lines(chunk))
+            self._intake.pour(self.inlet, _lines(chunk))
         if size < BATCH_BYTES:
             self._behind_since = None
             self._closing.wait(POLL_SECONDS)
@@ -118,8 +120,8 @@ class AccessLog(Input):
         return notes
 
 
-class Datagrams(Input):
-    """One log line a datagram, from nginx's `syslog:` target or from the middleware."""
+class DatagramInput(RequestInput):
+    """Receives log lines as datagrams, from nginx's `syslog:` target or from the middleware."""
 
     _socket: socket.socket
 
@@ -147,7 +149,7 @@ class Datagrams(Input):
                 datagram = self._socket.recv(MAX_LINE_LENGTH)
                 size += len(datagram)
                 lines += _lines(datagram)
-        self._funnel.pour(self.inlet, lines)
+        self._intake.pour(self.inlet, lines)
         with contextlib.suppress(OSError, struct.error):  # Sandboxed kernels do not say.
             drops = _MEMINFO.unpack(self._socket.getsockopt(socket.SOL_SOCKET, SO_MEMINFO, _MEMINFO.size))[-1]
             self.inlet.dropped += (drops - self._kernel_drops) % 2**32

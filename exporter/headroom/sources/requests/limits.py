@@ -30,6 +30,8 @@ def _limit_given_to(worker: Worker) -> RequestLimit | None:
 
 
 class ConfiguredLimits(Source):
+    """Reads the request size limits that the server, the platform and `requests.limit` state."""
+
     name = "request_limits"
 
     def __init__(self, config: RequestsConfig, proc: Path, on_change: Callable[[], None]) -> None:
@@ -51,7 +53,7 @@ class ConfiguredLimits(Source):
         notes = [note for note in self._by_pid.values() if isinstance(note, str)]
         if len({limit.size for limit in found}) > 1:
             found, notes = [], ["the servers here have different limits; set requests.limit"]
-        limits = found = [self._hand_over(found[0])] if found else []
+        limits = found = [self._delay_change(found[0])] if found else []
         if self._config.limit is not None:
             limits, notes = [stated_limit(int(self._config.limit), found[0] if found else None)], []
         elif isinstance(self._platform, str):
@@ -60,8 +62,8 @@ class ConfiguredLimits(Source):
             limits.append(self._platform)
         return Reading(facts=limits, notes=notes)
 
-    def _hand_over(self, limit: ConfiguredLimit) -> ConfiguredLimit:
-        """A new limit shows one sample late, so that it never meets what was measured of the old one."""
+    def _delay_change(self, limit: ConfiguredLimit) -> ConfiguredLimit:
+        """Report a changed limit one sample late, after the old limit's measurements are cleared."""
         last, self._last_known = self._last_known or limit, limit
         if (last.size, last.in_force) != (limit.size, limit.in_force):
             self._on_change()

@@ -13,11 +13,18 @@ from headroom.core.snapshot import Snapshot
 from headroom.core.units import KIB, MINUTE, format_size
 from headroom.middleware import PROBE_MARK
 from headroom.sources.base import Reading, Source, SourceError
-from headroom.traffic.echoes import Sent
 from headroom.traffic.endpoints import endpoint_of
 from headroom.traffic.intake import RequestIntake
+from headroom.traffic.own_probes import SentProbe
 from headroom.traffic.probe.exchange import Answer, Sender
-from headroom.traffic.probe.search import FIRST_BYTES, GROWTH, SMALL_BYTES, OutageError, Probe, ProbeError
+from headroom.traffic.probe.search import (
+    FIRST_BYTES,
+    GROWTH_FACTOR,
+    SMALL_BYTES,
+    OutageError,
+    Probe,
+    ProbeError,
+)
 from headroom.traffic.probe.target import DEFAULT_TIMEOUT, ProbeTarget, expand_headers, masked, parse_target
 
 WAITING_CHECK_SECONDS = 1.0
@@ -25,7 +32,7 @@ PROBED_CHECK_SECONDS = 5.0  # Each check is a connection, which some servers log
 START_UP_SECONDS = 15 * MINUTE  # A model may take this long to load.
 RETRY_SECONDS = 5 * MINUTE  # After a refused login or unsteady answers.
 MAX_WAIT_SECONDS = 30  # Between tries while a proxy answers for a server that is not there.
-MEMORY_SHARE = 8  # A server may hold several copies of a body, and real requests need room too.
+FREE_MEMORY_PER_BODY_BYTE = 8  # A server may hold several copies of a body, and real requests need room too.
 
 _NOT_PROBED = Reading(notes=["not probed yet"])
 _PROBING = threading.Lock()  # One at a time, whatever the number of URLs.
@@ -36,8 +43,10 @@ class _ClosedError(Exception):
 
 
 class Prober(Source):
+    """Measures one URL's request size limit on a thread of its own, again after each restart."""
+
     def __init__(self, url: str, config: RequestsConfig, funnel: RequestIntake) -> None:
-        self._funnel = funnel
+        self._intake = funnel
         self._url = url
         self._config = config
         self._target = masked(parse_target(url))
@@ -66,14 +75,14 @@ class Prober(Source):
         self._closing.set()
 
     def forget(self) -> None:
-        """The server has been given another limit."""
+        """Discard the result and probe again, because the configured limit has changed."""
         self._reading, self._due_at = _NOT_PROBED, 0.0
 
     def _watch(self) -> None:
         while not self._closing.is_set():
             if self._has_restarted():
                 self._due_at = 0.0
-            if cause := self._why_unreachable():
+            if cause := self._connect_error():
                 self._note_outage(f"{self._target.url} is not serving: {cause}")
                 self._due_at = 0.0
             elif self._due_at is not None and time.monotonic() >= self._due_at:
@@ -82,7 +91,7 @@ class Prober(Source):
             self._closing.wait(PROBED_CHECK_SECONDS if self._due_at is None else WAITING_CHECK_SECONDS)
 
     def _has_restarted(self) -> bool:
-        """A proxy in front keeps the port open, but the server's processes are all new."""
+        """Whether all of a server's processes are new. A proxy keeps the port open through a restart."""
         now: dict[str | None, set[int]] = {}
         for worker in self._latest.workers:
             now.setdefault(worker.server, set()).add(worker.pid)
@@ -91,7 +100,7 @@ class Prober(Source):
         before, self._pids = self._pids, self._pids | now
         return any(pids.isdisjoint(before[server]) for server, pids in now.items() if server in before)
 
-    def _why_unreachable(self) -> str | None:
+    def _connect_error(self) -> str | None:
         try:
             socket.create_connection((self._target.host, self._target.port), DEFAULT_TIMEOUT).close()
         except OSError as error:
@@ -111,7 +120,7 @@ class Prober(Source):
             if error.survived is not None and error.survived > SMALL_BYTES:
                 self._maximum = error.survived  # The next size may be what brought it down.
             elif error.survived is not None:
-                self._maximum = max(SMALL_BYTES, min(self._maximum, FIRST_BYTES) // GROWTH)
+                self._maximum = max(SMALL_BYTES, min(self._maximum, FIRST_BYTES) // GROWTH_FACTOR)
             waited = self._note_outage(str(error))
             self._due_at = time.monotonic() + min(waited / 4, MAX_WAIT_SECONDS)
             return
@@ -124,19 +133,19 @@ class Prober(Source):
         # A server that never read the bodies has not shown that it would accept them.
         facts = [] if result.limit is None and result.caveat else [fact]
         if self._limit is not None and self._limit != accepted:
-            self._funnel.forget_limits()
+            self._intake.forget_limits()
         self._limit = accepted
         self._reading = Reading(facts=facts, notes=notes + ([result.caveat] if result.caveat else []))
         self._error = self._due_at = self._down_since = None
 
     def _sender(self, target: ProbeTarget) -> Callable[[int, str], Answer]:
-        """Tells the funnel of each request, whose line in a log must not pass for a real one."""
+        """A sender that registers each request, so that its log line is not counted as real traffic."""
         send, endpoint = Sender(target, DEFAULT_TIMEOUT), endpoint_of(target.path)
         header_bytes = KIB + len(target.path + target.query) + sum(map(len, target.headers.values()))
 
         def announce_and_send(size: int, content_type: str) -> Answer:
-            sent = Sent(endpoint, size, header_bytes)
-            self._funnel.echoes.expect(sent)
+            sent = SentProbe(endpoint, size, header_bytes)
+            self._intake.echoes.expect(sent)
             answer = send(size, content_type)
             sent.status = answer.status
             return answer
@@ -144,11 +153,15 @@ class Prober(Source):
         return announce_and_send
 
     def _safe_maximum(self) -> int:
+        """The largest body to send, given the memory left on the host and in the workers' cgroups."""
         limiting = {worker.cgroup for worker in self._latest.workers}
         pools = [
             pool for pool in self._latest.pools.values() if pool.id.kind == "host" or pool.id in limiting
         ]
-        return max(SMALL_BYTES, min([self._maximum, *(pool.available // MEMORY_SHARE for pool in pools)]))
+        return max(
+            SMALL_BYTES,
+            min([self._maximum, *(pool.available // FREE_MEMORY_PER_BODY_BYTE for pool in pools)]),
+        )
 
     def _note_outage(self, message: str) -> float:
         """Keep the last result, which is still the best guess. Returns how long the server has been away."""

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from headroom.config.requests import RequestsConfig
 from headroom.core.snapshot import Snapshot
 from headroom.sources.base import Reading, Source
-from headroom.sources.requests.inputs import AccessLog, Datagrams, Input
+from headroom.sources.requests.inputs import AccessLog, DatagramInput, RequestInput
 from headroom.sources.requests.limits import ConfiguredLimits
 from headroom.traffic.intake import RequestIntake
 from headroom.traffic.template import compile_format
@@ -23,26 +23,26 @@ class RequestsSource(Source):
 
     def __init__(self, config: RequestsConfig, proc: Path = Path("/proc")) -> None:
         parse_given = None if config.log_format is None else compile_format(config.log_format)
-        self._funnel = RequestIntake(TrafficTotals(config.max_endpoints, config.window), parse_given)
+        self._intake = RequestIntake(TrafficTotals(config.max_endpoints, config.window), parse_given)
         paths = dict.fromkeys(config.access_logs)
-        self._inputs: list[Input] = [AccessLog(path, self._funnel) for path in paths]
+        self._inputs: list[RequestInput] = [AccessLog(path, self._intake) for path in paths]
         if config.listen:
-            self._inputs.append(Datagrams(config.listen, self._funnel))
+            self._inputs.append(DatagramInput(config.listen, self._intake))
         self._probers: list[Prober] = []
         if config.probe_urls:
             from headroom.sources.requests import (
                 probe as request_probe,  # With ssl, 5 MiB that most never need.
             )
 
-            self._probers = [request_probe.Prober(url, config, self._funnel) for url in config.probe_urls]
+            self._probers = [request_probe.Prober(url, config, self._intake) for url in config.probe_urls]
         self._children = [*self._inputs, ConfiguredLimits(config, proc, self._forget_limits), *self._probers]
 
     def read(self, latest: Snapshot) -> Reading:
         counts = [each.inlet.counts() for each in self._inputs]
         skipped = [each.skipped() for each in self._inputs if isinstance(each, AccessLog)]
-        return Reading(facts=[*self._funnel.summary(), *counts, *skipped], children=self._children)
+        return Reading(facts=[*self._intake.summary(), *counts, *skipped], children=self._children)
 
     def _forget_limits(self) -> None:
-        self._funnel.forget_limits()
+        self._intake.forget_limits()
         for prober in self._probers:
             prober.forget()

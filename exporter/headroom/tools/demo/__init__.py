@@ -1,1 +1,1 @@
-"""`headroom demo`: a small place that fills for real, and the account of it."""
+"""`headroom demo`: fills a small private volume, and prints the daemon's warnings as they come."""

@@ -10,16 +10,16 @@ import sys
 import time
 
 TICK_SECONDS = 0.05
-LARGEST_WRITE = 2**20
+MAX_WRITE_BYTES = 2**20
 
 
 def fill(descriptor: int, bytes_per_second: float) -> None:
-    """Return if the input closes first."""
+    """Write at a steady rate until a write raises OSError, or standard input closes."""
     started, written = time.monotonic(), 0
     while not select.select([sys.stdin], [], [], TICK_SECONDS)[0]:
         due = int(bytes_per_second * (time.monotonic() - started))
         # Random, since zeros would compress to nothing.
-        written += os.write(descriptor, os.urandom(min(due - written, LARGEST_WRITE)))
+        written += os.write(descriptor, os.urandom(min(due - written, MAX_WRITE_BYTES)))
 
 
 def main(path: str, most_bytes: int, bytes_per_second: float) -> None:

@@ -55,10 +55,12 @@ class DaemonChannel:
         self._pending.set()
 
     def close(self, returncode: int) -> None:
+        """Send the command's return code as the last message."""
         self.offer(EXITED, b"%d" % returncode)
         self._closing.set()
 
     def connect(self, pipe: IO[bytes]) -> None:
+        """Start sending to the daemon's standard input."""
         threading.Thread(target=self._send, args=(pipe,), daemon=True).start()
 
     def _send(self, pipe: IO[bytes]) -> None:

@@ -33,7 +33,7 @@ def flag_parser(description: str | None = None) -> argparse.ArgumentParser:
 
 
 def check_flags(flags: Sequence[str]) -> None:
-    """Raise InputError on a bad one. It reads no file and no variable."""
+    """Raise InputError on a bad flag. It reads no file and no environment variable."""
     args, unknown = flag_parser().parse_known_args(flags)
     if unknown:
         # Values are not quoted, since a URL may be a secret.
@@ -43,7 +43,7 @@ def check_flags(flags: Sequence[str]) -> None:
 
 
 def usable_settings(flags: Sequence[str]) -> tuple[Config, list[str]]:
-    """What can be used, and what was wrong with the rest."""
+    """The configuration without its invalid settings, and a message for each that was left out."""
     config, errors = usable_from_args(flag_parser().parse_args(flags))
     faults = list(map(str, errors))
     address = parse_address(config.listen)

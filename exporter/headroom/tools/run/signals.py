@@ -1,4 +1,4 @@
-"""What the wrapper needs to pass for the command in job control."""
+"""Signal and job-control helpers that make the wrapper behave as the bare command would."""
 
 import contextlib
 import os

@@ -1,4 +1,4 @@
-"""The daemon's process under `headroom run`. It hears from the wrapper on its standard input."""
+"""The daemon's process under `headroom run`. The wrapper's messages arrive on its standard input."""
 
 import logging
 import signal
@@ -22,7 +22,7 @@ log = logging.getLogger("headroom.run")
 
 
 class _BadSettings(Source):
-    """Always down, so that an alert and `headroom status` keep saying what a log says only once."""
+    """A source that is always down, so that an alert and `headroom status` keep showing bad settings."""
 
     name = "settings"
 

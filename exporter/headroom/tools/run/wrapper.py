@@ -26,9 +26,9 @@ from headroom.tools.run.signals import (
 from headroom.tools.run.terminal import TerminalProxy, open_terminal_proxy
 
 # How long the daemon may take over its last sample. Both are under Docker's 10 s between TERM and KILL.
-SECONDS_TO_EXPLAIN = 8.0
-SECONDS_TO_STOP = 3.0
-SECONDS_TO_FLUSH = 0.5  # For a slow reader of the last output, after a signal.
+REPORT_TIMEOUT_SECONDS = 8.0
+STOP_TIMEOUT_SECONDS = 3.0
+FLUSH_TIMEOUT_SECONDS = 0.5  # For a slow reader of the last output, after a signal.
 POLL_SECONDS = 0.01
 HOUSEKEEPING_SECONDS = 1.0
 
@@ -36,7 +36,7 @@ CANNOT_EXECUTE, NOT_FOUND = 126, 127  # As in a shell.
 PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
 SI_KERNEL = 0x80
 
-HANDLED = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
+HANDLED_SIGNALS = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
 SENT_BY_TERMINAL = {
     signal.SIGINT,
     signal.SIGQUIT,
@@ -46,13 +46,13 @@ SENT_BY_TERMINAL = {
     signal.SIGWINCH,
 }
 SENT_ON_HANGUP = {signal.SIGHUP, signal.SIGCONT}
-ASK_TO_STOP = {signal.SIGTERM, signal.SIGINT, signal.SIGQUIT}
+STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGQUIT}
 
 
 def supervise(command: Sequence[str], daemon_flags: Sequence[str]) -> NoReturn:
     """Run `command` with the daemon beside it, and exit as it does."""
     # Blocked signals queue up for `sigwaitinfo`, even for PID 1, which would otherwise never get them.
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, HANDLED)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, HANDLED_SIGNALS)
     on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If ignored, exit statuses are thrown away.
     _refuse_bad_flags(daemon_flags)
     _prctl(PR_SET_CHILD_SUBREAPER, 1)
@@ -121,7 +121,7 @@ class _Wrapper:
         # Not `sigtimedwait`, which returns garbage if its timeout passes while this process is stopped.
         signal.setitimer(signal.ITIMER_REAL, HOUSEKEEPING_SECONDS, HOUSEKEEPING_SECONDS)
         while self._returncode is None:
-            received = signal.sigwaitinfo(HANDLED)
+            received = signal.sigwaitinfo(HANDLED_SIGNALS)
             for relay in self._relays:  # Only a controlling terminal announces a new size.
                 relay.copy_window_size()
             if (received.si_signo, received.si_code) == (signal.SIGALRM, SI_KERNEL):
@@ -138,19 +138,19 @@ class _Wrapper:
         """Give the daemon a last sample, and deliver the last output."""
         terminal = self._terminal
         asked_to_stop = bool(
-            self._received & {*ASK_TO_STOP, -returncode} or (terminal and terminal.interrupt_typed)
+            self._received & {*STOP_SIGNALS, -returncode} or (terminal and terminal.interrupt_typed)
         )
         deadline = time.monotonic() + (
-            SECONDS_TO_STOP if returncode == 0 or asked_to_stop else SECONDS_TO_EXPLAIN
+            STOP_TIMEOUT_SECONDS if returncode == 0 or asked_to_stop else REPORT_TIMEOUT_SECONDS
         )
         if terminal:
             terminal.command_ended()
         for relay in self._relays:
             relay.drain()
         for relay in self._relays:
-            relay.collected.wait(SECONDS_TO_FLUSH)
+            relay.collected.wait(FLUSH_TIMEOUT_SECONDS)
         self._channel.close(returncode)
-        patient = self._wait_until(lambda: not self._daemon, deadline)
+        uninterrupted = self._wait_until(lambda: not self._daemon, deadline)
         if self._daemon:
             self._daemon.kill()
 
@@ -158,10 +158,10 @@ class _Wrapper:
         if terminal and terminal.own_messages:
             terminal.own_messages.drain()
             relays = [*relays, terminal.own_messages]
-        flush_deadline = time.monotonic() + SECONDS_TO_FLUSH
-        if patient and returncode >= 0 and not asked_to_stop:
+        flush_deadline = time.monotonic() + FLUSH_TIMEOUT_SECONDS
+        if uninterrupted and returncode >= 0 and not asked_to_stop:
             flush_deadline = math.inf  # Alone, the command would still be waiting for this reader.
-        elif patient and os.getpid() == 1:
+        elif uninterrupted and os.getpid() == 1:
             flush_deadline = max(flush_deadline, deadline)  # No process outlives PID 1.
         self._wait_until(lambda: all(relay.drained.is_set() for relay in relays), flush_deadline)
         for relay in relays:
@@ -172,7 +172,7 @@ class _Wrapper:
 
     def _wait_until(self, done: Callable[[], bool], deadline: float) -> bool:
         """Wait for `done` or the deadline. False if a signal asks the wrapper to end now."""
-        ending = {n for n in (*ASK_TO_STOP, signal.SIGHUP) if signal.getsignal(n) != signal.SIG_IGN}
+        ending = {n for n in (*STOP_SIGNALS, signal.SIGHUP) if signal.getsignal(n) != signal.SIG_IGN}
         while not done() and time.monotonic() < deadline:
             time.sleep(POLL_SECONDS)
             if signal.sigtimedwait(ending, 0):

@@ -20,7 +20,7 @@ CHUNK_BYTES = 64 * KIB
 MAX_ANSWER_BYTES = 128 * KIB
 TEXT_BYTES = 2 * KIB
 TEXT_WAIT_SECONDS = 1.0  # For the rest of an answer that has begun; a server may stream it without end.
-SLOWEST_UPLOAD = 100 * KIB  # Bytes a second that earn a request more time.
+MIN_UPLOAD_BYTES_PER_SECOND = 100 * KIB  # A request's deadline grows with its size, at this rate.
 
 JSON = "application/json"
 OPAQUE = "application/octet-stream"
@@ -38,6 +38,8 @@ class UnreachableError(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Answer:
+    """The server's response to one probe request."""
+
     status: int | None  # None: the server closed the connection without one.
     text: str = field(default="", repr=False)  # The start of its body.
     retry_after: float | None = None
@@ -52,11 +54,13 @@ class Sender:
         self._tls = ssl.create_default_context() if target.secure else None
 
     def __call__(self, size: int, content_type: str) -> Answer:
-        deadline = time.monotonic() + self._timeout + size / SLOWEST_UPLOAD
+        deadline = time.monotonic() + self._timeout + size / MIN_UPLOAD_BYTES_PER_SECOND
         try:
             with self._connect() as connection:
                 connection.setblocking(False)
-                return _converse(connection, self._request(size, content_type), self._timeout, deadline)
+                return _send_and_receive(
+                    connection, self._request(size, content_type), self._timeout, deadline
+                )
         except OSError as error:
             raise UnreachableError(error.strerror or str(error)) from None
 
@@ -82,7 +86,9 @@ class Sender:
             yield chunk[: size - sent]
 
 
-def _converse(connection: socket.socket, request: Iterator[bytes], timeout: float, deadline: float) -> Answer:
+def _send_and_receive(
+    connection: socket.socket, request: Iterator[bytes], timeout: float, deadline: float
+) -> Answer:
     unsent, received, answer = next(request), b"", None
     poller = select.poll()
     while len(received) < MAX_ANSWER_BYTES:

@@ -1,7 +1,7 @@
 """Narrows down the largest body that a server accepts, and checks that size is the reason.
 
 A small invalid body shows how the server answers what it has accepted. Any other answer to a larger one
-counts as a rejection for the moment. The edge that results is believed only if it holds when asked again,
+counts as a rejection for the moment. The limit that results is believed only if it holds when asked again,
 between answers that show the server to be up.
 """
 
@@ -15,7 +15,7 @@ from headroom.traffic.probe.target import ProbeTarget
 
 SMALL_BYTES = 64
 FIRST_BYTES = MIB
-GROWTH = 4  # Upwards from small, so that a server never sees a body far above the last that it took.
+GROWTH_FACTOR = 4  # Upwards from small, so that a server never sees a body far above the last that it took.
 ATTEMPTS = 3
 MAX_PAUSE_SECONDS = 30
 
@@ -49,10 +49,12 @@ class ProbeError(Exception):
 
 
 class LoginError(ProbeError):
-    pass
+    """The server refused the credentials, or wants some."""
 
 
 class OutageError(ProbeError):
+    """The server was down, or went down during the probe."""
+
     def __init__(self, message: str, survived: int | None) -> None:
         super().__init__(message)
         self.survived = survived  # The largest body that it took, if it went down during the probe.
@@ -60,6 +62,8 @@ class OutageError(ProbeError):
 
 @dataclass(frozen=True, slots=True)
 class ProbeResult:
+    """The limit that a probe measured, with any reason to doubt it."""
+
     limit: int | None  # The largest body accepted; None if all up to `maximum` were.
     maximum: int
     rejection: str | None  # How one byte more is answered.
@@ -78,7 +82,7 @@ def _wording(answer: Answer) -> str:
 
 
 class Probe:
-    """One measurement. `pause` sleeps, or raises to cancel."""
+    """One search for a URL's request size limit. `pause` sleeps, or raises to cancel."""
 
     def __init__(
         self, target: ProbeTarget, send: Callable[[int, str], Answer], pause: Callable[[float], None]
@@ -91,14 +95,14 @@ class Probe:
         self._content_type = target.headers.get("content-type", default_type)
         self._requests = 0
         self._survived: int | None = None
-        self._usual = Answer(None)
-        self._wording_is_steady = False
+        self._baseline = Answer(None)
+        self._wording_is_stable = False
 
     def run(self, maximum: int) -> ProbeResult:
-        """Raise ProbeError unless the result is sure."""
-        small = self._learn_usual_answer(min(SMALL_BYTES, maximum))
+        """Find the limit, with bodies of at most `maximum` bytes. Raise ProbeError if it is not confirmed."""
+        small = self._learn_baseline(min(SMALL_BYTES, maximum))
         for _ in range(ATTEMPTS):
-            limit = self._find_edge(small, maximum)
+            limit = self._find_limit(small, maximum)
             if limit == maximum:
                 return ProbeResult(None, maximum, None, self._requests, self._caveat())
             if rejection := self._confirm(small, limit):
@@ -108,19 +112,20 @@ class Probe:
             f"{self._url} answers the same size in different ways; it is unsteady, or its replicas differ"
         )
 
-    def _learn_usual_answer(self, small: int) -> int:
-        answer = self._ask(small)
+    def _learn_baseline(self, small: int) -> int:
+        """Record how the server answers a small body that it accepts, and return that body's size."""
+        answer = self._post(small)
         if answer.status == 415 and not self._type_is_given:
             self._content_type = JSON if self._content_type == OPAQUE else OPAQUE
-            answer = self._ask(small)
+            answer = self._post(small)
         if answer.status == 413:
-            small, answer = 0, self._ask(0)
+            small, answer = 0, self._post(0)
         if answer.status == 413:
             raise ProbeError(f"{self._url} answers HTTP 413 even to an empty body")
-        self._usual = self._require_service(small, answer)
+        self._baseline = self._require_service(small, answer)
         self._survived = small
-        if self._usual.text and (self._usual.status or 0) >= 400:
-            self._wording_is_steady = _wording(self._ask(small)) == _wording(self._usual)
+        if self._baseline.text and (self._baseline.status or 0) >= 400:
+            self._wording_is_stable = _wording(self._post(small)) == _wording(self._baseline)
         return small
 
     def _require_service(self, small: int, answer: Answer) -> Answer:
@@ -129,7 +134,7 @@ class Probe:
             if not _is_outage(answer):
                 break
             self._pause(0.5)
-            answer = self._ask(small)
+            answer = self._post(small)
         if _is_outage(answer):
             raise self._outage(f"{describe(answer)} for a body of {small} bytes")
         if answer.status in _LOGIN_STATUSES:
@@ -140,12 +145,13 @@ class Probe:
             raise ProbeError(f"{self._url} redirects ({describe(answer)}); probe the URL that it leads to")
         return answer
 
-    def _find_edge(self, accepted: int, maximum: int) -> int:
+    def _find_limit(self, accepted: int, maximum: int) -> int:
+        """The largest size accepted: grow the body until it is rejected, try round sizes, then bisect."""
         size = min(FIRST_BYTES, maximum)
         while self._accepts(size):
             if size == maximum:
                 return size
-            accepted, size = size, min(size * GROWTH, maximum)
+            accepted, size = size, min(size * GROWTH_FACTOR, maximum)
         rejected = size
         while candidates := [limit for limit in _ROUND_LIMITS if accepted < limit < rejected]:
             accepted, rejected = self._split(accepted, candidates[len(candidates) // 2], rejected)
@@ -161,30 +167,30 @@ class Probe:
         return (size, rejected) if self._accepts(size) else (accepted, size)
 
     def _confirm(self, small: int, limit: int) -> Answer | None:
-        """The answer to one byte more, if `limit` is the edge. Asks twice, since replicas take turns."""
+        """The answer to one byte more, if `limit` holds. Sends each twice, since replicas may differ."""
         if not (self._accepts(limit) and self._accepts(limit)):
-            self._require_service(small, self._ask(small))
+            self._require_service(small, self._post(small))
             return None
         for _ in range(2):
-            answer = self._ask(limit + 1)
+            answer = self._post(limit + 1)
             if not self._is_rejection(answer):
                 return None
             if self._blames_size(answer):
                 continue
-            control = self._ask(small)
+            control = self._post(small)
             if self._is_rejection(control):
                 self._require_service(small, control)
                 return None
         return answer
 
     def _accepts(self, size: int) -> bool:
-        if self._is_rejection(self._ask(size)):
+        if self._is_rejection(self._post(size)):
             return False
         self._survived = max(size, self._survived or 0)
         return True
 
     def _blames_size(self, answer: Answer) -> bool:
-        newly_mentioned = _SIZE_WORDS.search(answer.text) and not _SIZE_WORDS.search(self._usual.text)
+        newly_mentioned = _SIZE_WORDS.search(answer.text) and not _SIZE_WORDS.search(self._baseline.text)
         return answer.status == 413 or bool(newly_mentioned)
 
     def _may_be_a_crash(self, answer: Answer) -> bool:
@@ -195,11 +201,11 @@ class Probe:
             return True
         if 200 <= (answer.status or 0) < 300:
             return False
-        if answer.status != self._usual.status:
+        if answer.status != self._baseline.status:
             return True
-        return self._wording_is_steady and _wording(answer) != _wording(self._usual)
+        return self._wording_is_stable and _wording(answer) != _wording(self._baseline)
 
-    def _ask(self, size: int) -> Answer:
+    def _post(self, size: int) -> Answer:
         for attempt in range(2 * ATTEMPTS):
             self._pause(0)
             self._requests += 1
@@ -224,10 +230,10 @@ class Probe:
         )
 
     def _caveat(self) -> str | None:
-        if self._usual.status not in _UNREAD_STATUSES:
+        if self._baseline.status not in _UNREAD_STATUSES:
             return None
         return (
-            f"Small bodies get {describe(self._usual)}, so a limit that only the application applies "
+            f"Small bodies get {describe(self._baseline)}, so a limit that only the application applies "
             "would not show. A path that takes POST requests shows both."
         )
 

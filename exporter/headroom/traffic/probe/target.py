@@ -24,6 +24,8 @@ _URL_PUNCTUATION = "%/:@!$&'()*+,;=?"
 
 @dataclass(frozen=True, slots=True)
 class ProbeTarget:
+    """A parsed URL to probe, with the headers to send."""
+
     url: str  # Without credentials or query, and so safe to show.
     secure: bool
     host: str
@@ -42,7 +44,7 @@ def masked(target: ProbeTarget) -> ProbeTarget:
 
 
 def parse_target(url: str, header_lines: Iterable[str] = ()) -> ProbeTarget:
-    """Raise InputError, which never quotes a secret."""
+    """Parse a URL and header lines. Raise InputError, which never quotes a secret."""
     try:
         parts = urlsplit(url.strip())
         host, port = (parts.hostname or "").encode("idna").decode(), parts.port
@@ -87,6 +89,7 @@ def _read_headers(path: Path) -> list[str]:
 
 
 def parse_header(line: str) -> tuple[str, str]:
+    """Split `Name: value`, with the name in lower case. Raise InputError if it cannot be sent."""
     match = _HEADER.fullmatch(line.strip())
     if not match:
         raise InputError("a header must be one line of ASCII, like 'Authorization: Bearer TOKEN'")

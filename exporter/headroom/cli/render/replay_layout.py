@@ -1,4 +1,4 @@
-"""The scales and sentences that a replay's terminal plot and its picture share."""
+"""The axes, labels and captions that a replay's terminal chart and its SVG share."""
 
 import math
 from collections.abc import Iterator
@@ -14,7 +14,9 @@ _TICK_STEPS = [n * unit for unit in (1, MINUTE) for n in (1, 2, 5, 10, 15, 30)]
 _TICK_STEPS += [n * HOUR for n in (1, 2, 3, 6, 12)] + [n * DAY for n in (1, 2, 7, 14, 28, 91, 364)]
 
 
-class Words:
+class ReplayLayout:
+    """Scales and formats one replayed series for a chart. `top` is the top of the vertical axis."""
+
     def __init__(self, outcome: Outcome, zone: tzinfo | None) -> None:
         self._outcome = outcome
         self._series = outcome.series
@@ -24,9 +26,11 @@ class Words:
         self.top = max(self._largest, *(piece.high for piece in outcome.slices))
 
     def amount(self, amount: float) -> str:
+        """A label for the vertical axis: a size, or a percentage if the series is not in bytes."""
         return format_size(amount) if self._series.in_bytes else f"{amount / self._largest:.0%}"
 
     def moment(self, time: float) -> str:
+        """A time as a date or, if the series has no dates, as the time elapsed."""
         if self._dated:
             return f"{datetime.fromtimestamp(time, self._zone):%Y-%m-%d %H:%M:%S}"
         days, rest = divmod(round(abs(time)), DAY)
@@ -34,6 +38,7 @@ class Words:
         return ("-" if time < 0 else "") + (f"{days}d {clock}" if days else clock)
 
     def extent(self) -> str:
+        """The caption that gives the number of samples and the time that they span."""
         series = self._series
         zone = f" {datetime.fromtimestamp(series.start, self._zone):%Z}" if self._dated else ""
         return (
@@ -64,7 +69,7 @@ class Words:
         return f"{date:%H:%M}" if step >= MINUTE else f"{date:%H:%M:%S}"
 
     def share_across(self, time: float | None) -> float:
-        """None is the end of an alert that is still firing."""
+        """A time's position on the horizontal axis, from 0 to 1. None (still firing) is 1."""
         series = self._series
         return 1.0 if time is None else (time - series.start) / (series.end - series.start or 1)
 
@@ -82,6 +87,7 @@ class Words:
         yield slices[first:]
 
     def firing(self, firing: Firing) -> str:
+        """A sentence on when an alert fired, what it forecast and how it ended."""
         pool = firing.pool
         parts = [f"Fired at {pool.used / max(pool.capacity, 1):.0%} full"]
         if firing.seconds_left:
@@ -92,6 +98,7 @@ class Words:
         return "; ".join([*parts, ended or "still firing"]) + "."
 
     def verdict(self) -> str:
+        """The closing summary: how many alerts fired, and the time left at the last sample."""
         firings, left = self._outcome.firings, self._outcome.seconds_left
         pages = sum(firing.alert.severity == "critical" for firing in firings)
         counts = [(pages, "page"), (len(firings) - pages, "warning")]

@@ -1,4 +1,4 @@
-"""Keeps the latest failures, and counts each once however many signs it left."""
+"""Keeps the latest failure reports, and merges the signs of one failure so that it counts once."""
 
 from dataclasses import replace
 from typing import get_args
@@ -22,7 +22,10 @@ class FailureLog:
         self.latest: dict[tuple[Cause, PoolId | None], tuple[float, Failure]] = {}  # With when it counted.
 
     def add(self, new: Failure, now: float) -> tuple[Failure | None, bool]:
-        """Return the report if it has news, and whether this was one more occurrence."""
+        """Record a failure, or merge it into the report of the same event.
+
+        Return the report if it is new or improved, and whether the failure was one more occurrence.
+        """
         known = next((old for old in reversed(self.reports) if _belong_together(old, new)), None)
         if known is None:
             self.keep(new)
@@ -49,12 +52,14 @@ class FailureLog:
         return merged if better else None, again
 
     def keep(self, failure: Failure) -> None:
+        """Store a report without counting it, and drop an old one if there are too many."""
         self.reports.append(failure)
         if len(self.reports) > MAX_REPORTS:
-            # Mere possibilities go first.
+            # Reports that are only possible are dropped first.
             self.reports.remove(min(self.reports[:-1], key=lambda old: old.certainty != "possible"))
 
     def count(self, failure: Failure, occurrences: int, now: float) -> None:
+        """Add to the total of a failure's cause, unless the failure is only possible."""
         if failure.certainty != "possible":
             self.totals[failure.cause] += occurrences
             self.latest[failure.cause, failure.pool] = now, failure

@@ -1,4 +1,4 @@
-"""Something small to run out of, with a process ready to fill it."""
+"""Sets up the demo's small volume, and the process that fills it."""
 
 import select
 import shutil
@@ -17,13 +17,15 @@ from headroom.core.text import printable
 from headroom.core.units import MIB, Size, format_size
 from headroom.sources.volumes.budgets import BudgetSource
 
-SIZE = Size(32 * MIB)
+VOLUME_BYTES = Size(32 * MIB)
 FILL_SECONDS = 20.0
-_MOUNT_THEN_RUN = f'mount -t tmpfs -o size={SIZE} headroom-demo "$0" && exec "$@"'
+_MOUNT_THEN_RUN = f'mount -t tmpfs -o size={VOLUME_BYTES} headroom-demo "$0" && exec "$@"'
 
 
 @dataclass(frozen=True, slots=True)
-class Stage:
+class DemoVolume:
+    """The volume to fill, and the writer process that waits for `start_filling`."""
+
     pool: PoolId
     volumes: Volumes  # The settings under which the daemon sees the pool.
     description: str
@@ -44,30 +46,35 @@ class Stage:
 
 
 @contextmanager
-def prepare_stage() -> Iterator[Stage]:
+def prepare_volume() -> Iterator[DemoVolume]:
     """A private tmpfs or, where user namespaces are forbidden, a directory under a file size limit."""
     with tempfile.TemporaryDirectory(prefix="headroom-demo-") as temporary:
         folder = Path(temporary).resolve()
         unshare = ["unshare", "--map-root-user", "--mount", "sh", "-c", _MOUNT_THEN_RUN, str(folder)]
-        with _filler(unshare, folder, most_bytes=2 * SIZE) as filler:
+        with _filler(unshare, folder, most_bytes=2 * VOLUME_BYTES) as filler:
             if filler:
-                what = f"a {format_size(SIZE)} tmpfs in a private mount namespace"
-                yield Stage(PoolId("volume", printable(str(folder))), Volumes(), what, filler)
+                what = f"a {format_size(VOLUME_BYTES)} tmpfs in a private mount namespace"
+                yield DemoVolume(PoolId("volume", printable(str(folder))), Volumes(), what, filler)
                 return
-        if shutil.disk_usage(folder).free < 4 * SIZE:
-            raise InputError(f"the demo wants {format_size(4 * SIZE)} free in {folder.parent}; set TMPDIR")
-        with _filler([], folder, most_bytes=SIZE) as filler:
+        if shutil.disk_usage(folder).free < 4 * VOLUME_BYTES:
+            raise InputError(
+                f"the demo wants {format_size(4 * VOLUME_BYTES)} free in {folder.parent}; set TMPDIR"
+            )
+        with _filler([], folder, most_bytes=VOLUME_BYTES) as filler:
             if not filler:
                 raise InputError(f"the demo could not start a process that writes to {folder}")
-            budget = Budget(path=folder, size=SIZE)
-            what = f"a directory limited to {format_size(SIZE)} by `ulimit -f` (no tmpfs may be mounted here)"
-            yield Stage(PoolId("volume", BudgetSource(budget).name), Volumes(budgets=(budget,)), what, filler)
+            budget = Budget(path=folder, size=VOLUME_BYTES)
+            size = format_size(VOLUME_BYTES)
+            what = f"a directory limited to {size} by `ulimit -f` (no tmpfs may be mounted here)"
+            yield DemoVolume(
+                PoolId("volume", BudgetSource(budget).name), Volumes(budgets=(budget,)), what, filler
+            )
 
 
 @contextmanager
 def _filler(prefix: list[str], folder: Path, most_bytes: int) -> Iterator[subprocess.Popen[bytes] | None]:
     script = Path(__file__).with_name("filler.py")
-    arguments = (script, folder / "model.safetensors", most_bytes, SIZE / FILL_SECONDS)
+    arguments = (script, folder / "model.safetensors", most_bytes, VOLUME_BYTES / FILL_SECONDS)
     process = None
     with suppress(OSError):
         process = subprocess.Popen(

@@ -1,4 +1,4 @@
-"""Explains the end of a previous run that was killed without warning, from what it had written down."""
+"""Works out from stored samples whether an OOM kill ended headroom's previous run."""
 
 from dataclasses import dataclass
 
@@ -14,6 +14,8 @@ from headroom.core.units import format_size
 
 @dataclass(frozen=True, slots=True)
 class LastMinute:
+    """The recent memory usage and OOM-kill counters that each sample stores for the next run."""
+
     time: float
     memory: tuple[Usage, ...]
     kills: tuple[tuple[PoolId, int], ...]  # The counters, without the kills that were not yet explained.
@@ -21,6 +23,8 @@ class LastMinute:
 
 @dataclass(frozen=True, slots=True)
 class PreviousRun:
+    """What the previous run left in the state directory."""
+
     failures: tuple[Failure, ...] = ()
     last_minute: LastMinute | None = None  # None if it stopped in good order.
     same_boot: bool = False  # The kernel's counters start again at each boot.
@@ -28,6 +32,7 @@ class PreviousRun:
 
 
 def explain_end(last: LastMinute, same_boot: bool, snapshot: Snapshot) -> Failure | None:
+    """The OOM kill that ended the previous run, or None if nothing points to one."""
     before = dict(last.kills) if same_boot else {}
     rises = {k.pool: k.count - before[k.pool] for k in snapshot.facts_of(OomKills) if k.pool in before}
     if rises.get(HOST_MEMORY) == 0:

@@ -16,13 +16,16 @@ _WOULD_SHOW_A_PROBE = re.compile(r"HTTP/|[Aa]gent|request_body_bytes")
 
 
 @dataclass(slots=True, eq=False)
-class Sent:
+class SentProbe:
+    """One probe request, whose line may appear in an access log."""
+
     endpoint: str
     size: int
     header_bytes: int  # At most; a log may add them to the size.
     status: int | None = None  # Until it is answered, any.
 
     def explains(self, record: Record) -> bool:
+        """Whether a logged request matches this one in status, size and endpoint."""
         _, path, status, size, _ = record
         least = self.size if status < 300 else 0  # A body that is refused may be left unread.
         return (
@@ -32,15 +35,15 @@ class Sent:
         )
 
 
-class Echoes:
+class ProbeLogMatcher:
     """Matches log lines to the requests that probes have lately sent, one line to each at most."""
 
     def __init__(self) -> None:
-        self.expected: dict[Sent, float] = {}  # Oldest first, with when to stop expecting each.
+        self.expected: dict[SentProbe, float] = {}  # Oldest first, with when to stop expecting each.
         self._lock = threading.Lock()
 
-    def expect(self, sent: Sent) -> None:
-        """Call before sending, since a datagram can arrive before the answer does."""
+    def expect(self, sent: SentProbe) -> None:
+        """Register a probe request. Call it before sending, since the log line can precede the answer."""
         with self._lock:
             self._expire()
             self.expected[sent] = time.monotonic() + LOG_DELAY_SECONDS
@@ -48,6 +51,7 @@ class Echoes:
                 del self.expected[next(iter(self.expected))]
 
     def claim(self, line: str, record: Record) -> bool:
+        """Whether a log line belongs to an expected probe, which is then no longer expected."""
         with self._lock:
             self._expire()
             if _WOULD_SHOW_A_PROBE.search(line):
