@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from headroom.traffic import echoes
+from headroom.traffic import own_probes
 from headroom.traffic.endpoints import endpoint_of
 from headroom.traffic.formats import parse_known
 from headroom.traffic.intake import IntakeInput, RequestIntake
@@ -211,13 +211,13 @@ def test_a_probe_accounts_for_one_line_of_its_own_kind_and_only_for_a_while(monk
         return inlet.counted == 1
 
     funnel = RequestIntake(TrafficTotals(5, 300))
-    funnel.echoes.expect(echoes.SentProbe("/embed", 5000, 500, 413))
+    funnel.echoes.expect(own_probes.SentProbe("/embed", 5000, 500, 413))
     others = [{"path": "/rerank"}, {"status": 400}, {"request_length": 9000}, {"user_agent": "curl"}]
     assert all(is_counted(**changes) for changes in others)
     assert funnel.advice_on([json.dumps(FIELDS | {"status": 413, "request_length": 300})]) is None
     assert [is_counted(), is_counted()] == [False, True]
-    monkeypatch.setattr(echoes, "LOG_DELAY_SECONDS", -1)
-    funnel.echoes.expect(echoes.SentProbe("/embed", 5000, 500, 413))
+    monkeypatch.setattr(own_probes, "LOG_DELAY_SECONDS", -1)
+    funnel.echoes.expect(own_probes.SentProbe("/embed", 5000, 500, 413))
     assert is_counted()
 
 
@@ -241,7 +241,7 @@ def test_only_a_whole_number_of_bytes_is_a_size(logged, size):
 
 
 def test_echoes_expects_a_bounded_number_of_probes():
-    expecting = echoes.ProbeLogMatcher()
-    for size in range(2 * echoes.MAX_EXPECTED):
-        expecting.expect(echoes.SentProbe("/embed", size, 100))
-    assert len(expecting.expected) == echoes.MAX_EXPECTED
+    expecting = own_probes.ProbeLogMatcher()
+    for size in range(2 * own_probes.MAX_EXPECTED):
+        expecting.expect(own_probes.SentProbe("/embed", size, 100))
+    assert len(expecting.expected) == own_probes.MAX_EXPECTED
