@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from headroom.analysis.failures.report import Failure, Usage
 from headroom.analysis.failures.trail import RecentSamples, last_moments, least_available, tightest, was_tight
-from headroom.analysis.remedies.kills import after_kill, limit_phrase
+from headroom.analysis.remedies.kills import AFTER_POSSIBLE_KILL, after_kill, limit_phrase
 from headroom.core.evidence import Certainty
 from headroom.core.facts.command import WrappedCommand
 from headroom.core.facts.memory import OomKills
@@ -186,7 +186,7 @@ class KillWatch:
             evidence.append(f"The command {describe_exit(self._command.returncode)}.")
         if certainty == "possible":
             summary = f"The kernel may have killed {who} of this server for memory."
-            remedies = ["Memory looked ample, so it may be a neighbour's kill: see `dmesg -T` on the host."]
+            remedies = [AFTER_POSSIBLE_KILL]
         else:
             summary = f"Out of memory: the kernel killed {who} at {limit_phrase(usage)}."
             remedies = list(after_kill(usage, needs.get(usage.id)))

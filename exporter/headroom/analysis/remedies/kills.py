@@ -12,6 +12,8 @@ LOADING_GROWTH_RATIO = 0.1  # Of the limit, within the last minute.
 LEVEL_RATIO = 0.02  # Growth begins where use leaves its lowest level by this much.
 LARGE_SHARE = 0.2
 
+AFTER_POSSIBLE_KILL = "Memory looked ample, so it may be a neighbour's kill: see `dmesg -T` on the host."
+
 
 def limit_phrase(usage: Usage) -> str:
     if usage.kind == "host":
