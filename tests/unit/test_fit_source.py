@@ -1,11 +1,13 @@
 import os
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from headroom.config.model import ModelConfig
 from headroom.core.snapshot import Snapshot, SourceHealth
+from headroom.servers.registry import SERVERS
 from headroom.sources.base import SourceError
 from headroom.sources.models import kv_cache
 from headroom.sources.models import source as models
@@ -16,7 +18,8 @@ NO_WORKERS = Snapshot(0, sources={"workers": SourceHealth(None, 0)})
 
 
 def test_sagemakers_copy_is_expected_once_its_store_exists_and_until_it_is_done(tmp_path, monkeypatch):
-    monkeypatch.setattr(models, "MMS_STORE", str(store := tmp_path / "store"))
+    loader = replace(SERVERS["mms"].loader, copies_to=str(store := tmp_path / "store"))
+    monkeypatch.setitem(SERVERS, "mms", replace(SERVERS["mms"], loader=loader))
     weights = rig.write_safetensors(tmp_path / "model/model.safetensors", {"up.weight": ("F32", (64, 64))})
     source = models.ModelsSource(Path("/proc"), ModelConfig(search=(weights.parent,)))
 
