@@ -124,6 +124,7 @@ def test_middleware_reports_from_every_worker_and_outlives_the_daemon(tmp_path, 
         assert server.post("/embed", 300_000) == 200
 
 
+@pytest.mark.extended
 def test_the_daemon_probes_once_each_time_the_server_comes_up(tmp_path, serve):
     def probed():
         return daemon.metric("headroom_request_limit_bytes", endpoint="/embed", basis="probed")
@@ -156,6 +157,7 @@ def test_the_daemons_probe_raises_no_alert_from_a_log_that_cannot_show_it(tmp_pa
         daemon.wait_for(lambda: daemon.metric("headroom_request_rejections_total", endpoint="/embed") == 1)
 
 
+@pytest.mark.extended
 def test_a_request_from_before_a_restart_does_not_disprove_a_lower_limit(tmp_path, serve):
     log = tmp_path / "access.log"
     log.touch()

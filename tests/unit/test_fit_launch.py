@@ -89,6 +89,7 @@ def test_reads_each_servers_settings(case):
 WORDS = st.sampled_from([word for command, _, _ in CASES.values() for word in command.split()])
 
 
+@pytest.mark.extended
 @given(
     st.sampled_from(list(SERVERS)),
     st.lists(WORDS | st.sampled_from(["0", "-1", "nan", "²"]) | st.text()),

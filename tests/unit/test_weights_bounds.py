@@ -45,6 +45,7 @@ def read(name, data):
     return parse(name, io.BytesIO(data), len(data))
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("shards", [1, 20], ids=["one header", "an index alone"])
 def test_no_object_is_held_for_each_tensor(tmp_path, shards):
     size = rig.write_experts(tmp_path, layers=30, experts=256, shards=shards, arrived=0)
@@ -122,6 +123,7 @@ def crowded_zip(tmp_path_factory):
     return rig.write_crowded_zip(tmp_path_factory.mktemp("zip") / "m.mar", 101_000)
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("name", ["m.mar", "pytorch_model.bin"])
 def test_a_crowded_zip_is_refused_from_its_end_record(tmp_path, crowded_zip, name):
     os.link(crowded_zip, tmp_path / name)
@@ -129,6 +131,7 @@ def test_a_crowded_zip_is_refused_from_its_end_record(tmp_path, crowded_zip, nam
         read_model(tmp_path / name)
 
 
+@pytest.mark.extended
 def test_a_count_of_members_that_wrapped_around_is_not_believed(tmp_path, crowded_zip):
     data = crowded_zip.read_bytes()
     start, end = data.index(b"PK\x01\x02"), data.rindex(b"PK\x06\x06")
