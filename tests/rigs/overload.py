@@ -185,7 +185,8 @@ def overload(inputs, work, sizes, seconds, cgroup=None):
             delay = watch(meter, logs / "server.log", seconds)
             done = {name: writer.result() for name, writer in running.items()}  # Raises a writer's ENOSPC.
         status = meter.get("/api/v1/status")
-        said = [status, meter.metrics, *((work / name).read_text() for name in ("daemon.log", "received"))]
+        (work / "routes").write_text(status + meter.metrics)
+        said = [(work / name).read_text() for name in ("routes", "daemon.log", "received")]
         return meter.worst | {
             "error_seen_after_seconds": delay,
             "secrets_repeated": sum(text.count(writers.SECRET) for text in said),

@@ -76,12 +76,14 @@ def test_an_error_in_the_middle_of_a_flood_is_found_and_the_skimming_reported(lo
     monkeypatch.setattr(error_logs, "ROUND_SECONDS", 3600)
     source, arrive = log
     arrive(data := filler(8 * MIB) + OOM + filler(8 * MIB))
-    wait_for(lambda: facts(source, SkippedLog) == [SkippedLog(source.name, "error", len(data))])
+    # The first chunk is scanned in full.
+    wait_for(lambda: 0 < len(data) - facts(source, SkippedLog)[0].skipped_bytes <= error_logs.CHUNK_BYTES)
     assert [(fact.cause, fact.count) for fact in facts(source, LoggedErrors)] == [("gpu_oom", 1)]
     assert "was searched only for common errors" in source.read(Snapshot(0)).notes[0]
 
 
 def test_a_log_too_fast_to_skim_is_skipped_to_its_newest_lines(log, monkeypatch):
+    monkeypatch.setattr(error_logs, "SCAN_SECONDS", 0)
     monkeypatch.setattr(error_logs, "ROUND_SECONDS", 0)
     source, arrive = log
     arrive(filler(16 * MIB) + OOM)

@@ -26,6 +26,7 @@ BUSY_POLL_SECONDS = 0.02
 # its end is skipped. A new line waits for the rest of one round and for its own.
 SCAN_SECONDS = 0.3
 ROUND_SECONDS = 0.75
+SKIM_CHUNK_BYTES = 2 * MIB  # Large, since each read gives up the GIL and busy threads are slow to return it.
 KEPT_BYTES = MIB  # The newest, which are never skipped.
 FAR_BEHIND_BYTES = 32 * MIB  # From here, only the main cues are sought,
 FAR_BEHIND_SECONDS = 2.0  # and for this long, since a flood that has been caught up with tends to go on.
@@ -120,27 +121,36 @@ class ErrorLogSource(ThreadedSource):
         self._closing.wait(BUSY_POLL_SECONDS if unread > CHUNK_BYTES else POLL_SECONDS)
 
     def _read_round(self, unread: int) -> None:
-        began, began_cpu = time.monotonic(), time.thread_time()
+        began = time.monotonic()
         if unread >= FAR_BEHIND_BYTES:
             self._far_behind_until = began + FAR_BEHIND_SECONDS
-        can_scan = began >= self._far_behind_until
-        for chunk in self._follower.read(max(unread, CHUNK_BYTES)):
-            elapsed = time.monotonic() - began
-            # A quiet log is always scanned, so that it loses nothing to a busy one.
-            if unread <= CHUNK_BYTES or (
-                can_scan and elapsed < SCAN_SECONDS and not _SCAN_CPU.wait_seconds()
-            ):
+        is_far_behind = began < self._far_behind_until
+        # A quiet log is always scanned, so that it loses nothing to a busy one.
+        if unread <= CHUNK_BYTES or (not is_far_behind and not _SCAN_CPU.wait_seconds()):
+            for chunk in self._within_allowance(self._follower.read(max(unread, CHUNK_BYTES))):
                 self._scan(chunk)
+                unread -= len(chunk)
+                is_spent = time.monotonic() - began >= SCAN_SECONDS or _SCAN_CPU.wait_seconds()
+                if is_spent and unread > 0:
+                    break
             else:
-                self._skim(chunk, is_far_behind=not can_scan)
-            now_cpu = time.thread_time()
-            _TOTAL_CPU.spend(now_cpu - began_cpu)
-            began_cpu = now_cpu
-            if (rest := _TOTAL_CPU.wait_seconds()) > MIN_REST_SECONDS:
-                self._closing.wait(rest)
-            if elapsed > ROUND_SECONDS:
+                return
+        for chunk in self._within_allowance(self._follower.read(unread, SKIM_CHUNK_BYTES)):
+            self._skim(chunk, is_far_behind=is_far_behind)
+            if time.monotonic() - began > ROUND_SECONDS:
                 self._follower.skip_ahead(KEPT_BYTES)
                 return
+
+    def _within_allowance(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        """Pass chunks on, and rest whenever reading and handling them has used up the CPU allowance."""
+        spent_at = time.thread_time()
+        for chunk in chunks:
+            yield chunk
+            now = time.thread_time()
+            _TOTAL_CPU.spend(now - spent_at)
+            spent_at = now
+            if (rest := _TOTAL_CPU.wait_seconds()) > MIN_REST_SECONDS:
+                self._closing.wait(rest)
 
     def _scan(self, chunk: bytes) -> None:
         started = time.thread_time()

@@ -26,6 +26,7 @@ DELETED_GRACE_SECONDS = 0.7  # For the reader to finish a deleted file.
 MAX_HELD_SHARE = 0.25  # Of the volume's free space. Deleted files beyond it get no grace.
 SWEEP_SECONDS = 0.4  # With the grace, a deleted file is held for three of these at most.
 LOCK_WAIT_SECONDS = 0.1
+LOOK_SECONDS = 0.05  # Between looks at the name, while a backlog is read.
 MAX_SIBLINGS = 100_000  # Names looked at, in search of a truncated log's copy.
 
 
@@ -52,19 +53,27 @@ class LogFollower:
         self._watch_ended = threading.Event()
         self._watch_ended.set()
 
-    def read(self, max_bytes: int = 16 * MIB) -> Iterator[bytes]:
+    def read(self, max_bytes: int = 16 * MIB, chunk_bytes: int | None = None) -> Iterator[bytes]:
         """Yield new lines, in chunks that end with a line. What is past `max_bytes` waits for the next call.
 
         Raises SourceError if the file exists and cannot be read.
         """
+        chunk_bytes, next_look = chunk_bytes or self._chunk_bytes, 0.0
         while max_bytes > 0:
-            with self._looking():
-                lines = self._next_chunk()
+            # A look takes many system calls, and after each this thread must win the GIL back.
+            is_due = time.monotonic() >= next_look
+            with self._looking(is_due):
+                lines = self._next_chunk(chunk_bytes)
+            if is_due:
+                next_look = time.monotonic() + LOOK_SECONDS
+            elif lines is None:  # The name may have a new file by now.
+                next_look = 0.0
+                continue
             if lines is None:
                 return
             if lines:
                 yield lines
-            max_bytes -= len(lines) or self._chunk_bytes // 16  # A file of NULs must not be endless either.
+            max_bytes -= len(lines) or chunk_bytes // 16  # A file of NULs must not be endless either.
 
     def unread_bytes(self) -> int:
         with self._looking():
@@ -99,11 +108,12 @@ class LogFollower:
             self._lock.release()
 
     @contextlib.contextmanager
-    def _looking(self) -> Iterator[None]:
-        """Hold the lock, with the open files brought up to date."""
+    def _looking(self, refresh: bool = True) -> Iterator[None]:
+        """Hold the lock, with the open files brought up to date unless told otherwise."""
         try:
             with self._lock:
-                self._look()
+                if refresh:
+                    self._look()
                 yield
         except OSError as error:
             raise SourceError(f"cannot read {printable(str(self.path))}: {error.strerror}") from None
@@ -183,7 +193,7 @@ class LogFollower:
             self._last_lines += last_lines
         os.close(log.fd)
 
-    def _next_chunk(self) -> bytes | None:
+    def _next_chunk(self, chunk_bytes: int) -> bytes | None:
         """Whole lines, perhaps none; None when every file has been read to its end."""
         if self._last_lines:
             lines, self._last_lines = self._last_lines, b""
@@ -191,7 +201,7 @@ class LogFollower:
         for log in self._logs:
             if not log.has_read_part_of(log.fd):
                 return self._restart_truncated(log)
-            if (chunk := log.read(self._chunk_bytes)) is not None:
+            if (chunk := log.read(chunk_bytes)) is not None:
                 return chunk
             is_quiet = time.monotonic() - log.active_at > ROTATED_QUIET_SECONDS
             if log.deleted_at or (is_quiet and log is not self._logs[-1]):

@@ -19,7 +19,7 @@ SURE_PHRASES = (
     *(b"of memory", b"Of Memory", b"OfMemory", b"OF_MEMORY", b"MemoryError", b"enough memory", b"OOMKilled"),
     *(b"allocate memory", b"ailed to alloc", b"bad_alloc", b"No space left"),
 )
-MAX_LINES_A_CUE = 3  # In one chunk.
+LINES_PER_CUE, PER_BYTES = 3, 256 * KIB  # The most lines that one cue picks.
 BYTES_BEFORE, BYTES_AFTER = 128, 512  # The lines around an error may hold its figures.
 MAX_REACH_BYTES = 8 * KIB  # How far a long line is followed, either way.
 
@@ -27,9 +27,10 @@ MAX_REACH_BYTES = 8 * KIB  # How far a long line is followed, either way.
 def skim(chunk: bytes, cues: tuple[bytes, ...] = ALL_CUES) -> bytes:
     """The lines of `chunk` that hold a cue, with their neighbours. A blank line marks each gap."""
     chunk = chunk.replace(b"\0", b" ")  # A NUL would end the search.
-    hits = [list(_find_lines(chunk, cue)) for cue in cues]
-    if any(len(offsets) == MAX_LINES_A_CUE for offsets in hits):
-        hits += [list(_find_lines(chunk, phrase)) for phrase in SURE_PHRASES]
+    most = LINES_PER_CUE * max(1, round(len(chunk) / PER_BYTES))
+    hits = [list(_find_lines(chunk, cue, most)) for cue in cues]
+    if any(len(offsets) == most for offsets in hits):
+        hits += [list(_find_lines(chunk, phrase, most)) for phrase in SURE_PHRASES]
     pieces, taken_to = [], 0
     for offset in sorted(offset for offsets in hits for offset in offsets):
         start, end = _line_start(chunk, offset - BYTES_BEFORE), _line_end(chunk, offset + BYTES_AFTER)
@@ -50,11 +51,11 @@ def _line_end(chunk: bytes, offset: int) -> int:
     return chunk.find(b"\n", offset, latest) + 1 or latest
 
 
-def _find_lines(chunk: bytes, cue: bytes) -> Iterator[int]:
-    """The offset of the cue in each of the first few lines that hold it."""
+def _find_lines(chunk: bytes, cue: bytes, most: int) -> Iterator[int]:
+    """The offset of the cue in each of the first `most` lines that hold it."""
     pointer = ctypes.c_char_p(chunk)
     base, offset = ctypes.c_void_p.from_buffer(pointer).value or 0, 0
-    for _ in range(MAX_LINES_A_CUE):
+    for _ in range(most):
         if not (address := _strstr()(base + offset, cue)):
             return
         yield address - base
