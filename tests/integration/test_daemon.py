@@ -140,3 +140,18 @@ def test_status_shows_a_models_demand_and_the_request_limit(serve, tmp_path):
 
     assert any("host memory" in row and "TiB" in row and row.startswith("model") for row in rows)
     assert "* ? ? ? 2.00 MiB configured" in rows
+
+
+def test_a_log_that_outruns_the_daemon_is_counted_and_its_error_seen(tmp_path, serve):
+    log = tmp_path / "server.log"
+    log.touch()
+    daemon = serve("--error-log", log)
+    skipped = {"source": f"log:{log}", "kind": "error"}
+    daemon.wait_for(lambda: daemon.metric("headroom_log_skipped_bytes_total", **skipped) == 0, "the log")
+
+    flood = tmp_path / "flood"
+    flood.write_text("INFO request done\n" * 3_000_000 + "RuntimeError: CUDA out of memory.\n")
+    flood.replace(log)
+
+    daemon.wait_for(lambda: daemon.metric("headroom_failures_total", cause="gpu_oom"), "the error")
+    assert daemon.metric("headroom_log_skipped_bytes_total", **skipped) > 40_000_000

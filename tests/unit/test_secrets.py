@@ -199,6 +199,11 @@ def test_no_label_holds_a_random_token(alphabet, prefix):
     assert [token for token in tokens if endpoint_of(f"/hook/{prefix}{token}/send") != "/hook/:id/send"] == []
 
 
+@pytest.mark.parametrize("token", ["ehurxqkWw_cCANARYOUTE1--TO-k", "szmn-wsv1DICANARY8-QbWOU6068"])
+def test_a_long_token_that_happens_to_be_pronounceable_becomes_an_id(token):
+    assert endpoint_of(f"/hook/{token}/send") == "/hook/:id/send"
+
+
 def test_endless_new_paths_fill_no_map():
     tally = TrafficTotals(5, 300)
     paths = [f"/model-{number % 1000}/v{number // 1000}" for number in range(3 * MAX_CACHED_PATHS)]

@@ -14,9 +14,9 @@ import yaml
 
 from headroom.config.convert import LEFT_OUT, MAX_ITEMS, Converter, Given, Section, SettingError, is_section
 from headroom.config.schema import DEFAULT_LISTEN, Config
-from headroom.config.yaml_reader import YamlReader
 from headroom.core.errors import InputError
 from headroom.core.units import MIB
+from headroom.core.yaml_reader import YamlReader
 
 MAX_FILE_BYTES = MIB
 MAX_FAULTS = 20

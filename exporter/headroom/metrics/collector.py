@@ -11,6 +11,7 @@ from headroom.metrics import delivery as delivery_metrics
 from headroom.metrics import failures as failure_metrics
 from headroom.metrics import fit as fit_metrics
 from headroom.metrics import forecasts as forecast_metrics
+from headroom.metrics import logs as log_metrics
 from headroom.metrics import neuron as neuron_metrics
 from headroom.metrics import requests as request_metrics
 from headroom.metrics.families import Family, counter, gauge, pool_labels
@@ -23,6 +24,7 @@ def families(report: Report) -> Iterator[Family]:
     yield from neuron_metrics.families(snapshot)
     yield from fit_metrics.families(assessment.fit)
     yield from failure_metrics.families(report)
+    yield from log_metrics.families(snapshot)
     yield from _kernel_counters(snapshot)
     yield from _workers(snapshot)
     yield from request_metrics.families(assessment.requests)

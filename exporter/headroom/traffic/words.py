@@ -17,6 +17,7 @@ from headroom.traffic.vocabulary import WORDS
 MAX_NAME_LENGTH = 80
 MAX_NUMBER_DIGITS = 5
 MIN_COMPOUND_LETTERS = 3
+MIN_WORD_LETTERS = 4  # Shorter words turn up in random text.
 
 KNOWN_WORD_BITS = 8.0
 ABBREVIATION_BITS_PER_LETTER = 5.7
@@ -40,6 +41,7 @@ _DATE = re.compile(r"20[0-9]{2}(?:0[1-9]|1[0-2])[0-3][0-9]")
 _HEXADECIMAL = re.compile(
     r"(?<![a-z0-9])(?=[0-9]{0,80}[a-f])(?=[a-f]{0,80}[0-9])[0-9a-f]{7,}(?![a-z0-9])", re.I
 )
+_MIXED_CASE_BASE64 = re.compile(r"(?=.*[a-z])(?=.*[A-Z])[A-Za-z0-9_-]{20,}")
 _WORD_EDGE = " "
 
 
@@ -52,10 +54,17 @@ def is_name(text: str) -> bool:
     unknown = [index for index, part in enumerate(parts) if part.isalnum() and part.lower() not in WORDS]
     if not unknown:
         return True
+    # Pricing lets one such token in 100,000 through, and a busy route sees that many in a minute.
+    if _MIXED_CASE_BASE64.fullmatch(text) and not any(map(_is_long_word, _PIECE.findall(text))):
+        return False
     suspects = {"".join(parts[unknown[0] : unknown[-1] + 1]), *(parts[index] for index in unknown)}
     return _is_cheaper_as_words(text) and all(
         _is_cheaper_as_words(suspect) for suspect in suspects - {text} if len(suspect) >= BREAK_EVEN_LENGTH
     )
+
+
+def _is_long_word(piece: str) -> bool:
+    return len(piece) >= MIN_WORD_LETTERS and piece.lower() in WORDS
 
 
 def _is_cheaper_as_words(text: str) -> bool:

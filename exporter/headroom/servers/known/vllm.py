@@ -6,10 +6,12 @@ from dataclasses import replace
 
 import yaml
 
+from headroom.core.errors import InputError
 from headroom.core.facts.models import KvCache
 from headroom.core.launch import Launch, Loader, Plan, Quantization
 from headroom.core.signature import Signature
 from headroom.core.units import GIB
+from headroom.core.yaml_reader import YamlReader
 from headroom.servers.command_line import SPAWNED, CommandLine, parse_command
 from headroom.servers.declaration import KvCacheMetrics, ModelServer, Role
 from headroom.servers.settings import DTYPES, Settings, cache_item_bytes, parse_tokens
@@ -61,12 +63,14 @@ def _with_config_file(settings: Settings) -> Settings:
     """`--config` holds flags as YAML keys, and the command line overrides them."""
     path = settings.get("--config")
     try:
-        keys = yaml.load(settings.read_file(path), yaml.BaseLoader) if path else None
-    except (yaml.YAMLError, RecursionError):
+        document = YamlReader().parse(settings.read_file(path), path) if path else None
+    except InputError:
         return settings
-    if not isinstance(keys, dict):
+    if not isinstance(document, yaml.MappingNode):
         return settings
-    flags = [f"--{key}={value}" for key, value in keys.items() if isinstance(value, str)]
+    # If a key is repeated, its last value counts.
+    keys = {key.value: value for key, value in document.value if isinstance(key, yaml.ScalarNode)}
+    flags = [f"--{key}={node.value}" for key, node in keys.items() if isinstance(node, yaml.ScalarNode)]
     return replace(settings, argv=[*flags, *settings.argv])
 
 
