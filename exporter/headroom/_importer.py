@@ -21,17 +21,22 @@ def _new_path(old: str) -> str | None:
     return _PREFIX + now + old.removeprefix(was)
 
 
-def _look_up(old: str, new_module: ModuleType | None, name: str) -> object:
-    """Serve as `__getattr__` of the module that was called `old`."""
-    for was, now, names in MOVED:
-        for entry in names.split() if was == old else ():
-            old_name, _, new_name = entry.partition(":")
-            if old_name == name:
-                return getattr(import_module(_PREFIX + now), new_name or name)
-    if new_module and name == "__all__":
-        return [public for public in vars(new_module) if not public.startswith("_")]
-    if new_module and not name.startswith("__") and hasattr(new_module, name):
-        return getattr(new_module, name)
+def _moved_names(old: str) -> dict[str, tuple[str, str]]:
+    """Return the new module and name of each name that `MOVED` lists for a module."""
+    entries = [(now, entry.split(":")) for was, now, names in MOVED if was == old for entry in names.split()]
+    return {entry[0]: (_PREFIX + now, entry[-1]) for now, entry in entries}
+
+
+def _look_up(old: str, source: ModuleType, name: str) -> object:
+    """Serve as `__getattr__` of the module once called `old`, whose other names are in `source`."""
+    moved = _moved_names(old)
+    if name in moved:
+        new_path, new_name = moved[name]
+        return getattr(import_module(new_path), new_name)
+    if name == "__all__":
+        return [public for public in (*vars(source), *moved) if not public.startswith("_")]
+    if name in vars(source) and not name.startswith("__"):
+        return vars(source)[name]
     raise AttributeError(f"module '{_PREFIX}{old}' has no attribute '{name}'")
 
 
@@ -40,7 +45,7 @@ class _KeptModuleLoader(SourceFileLoader):
 
     def exec_module(self, module: ModuleType) -> None:
         super().exec_module(module)
-        vars(module)["__getattr__"] = partial(_look_up, self.name.removeprefix(_PREFIX), None)
+        vars(module)["__getattr__"] = partial(_look_up, self.name.removeprefix(_PREFIX), module)
 
 
 class MovedModuleFinder:
@@ -68,7 +73,7 @@ class MovedModuleFinder:
     def exec_module(self, module: ModuleType) -> None:
         old = module.__name__.removeprefix(_PREFIX)
         new_path = _new_path(old)
-        vars(module)["__getattr__"] = partial(_look_up, old, import_module(new_path) if new_path else None)
+        vars(module)["__getattr__"] = partial(_look_up, old, import_module(new_path) if new_path else module)
 
 
 def install() -> None:
