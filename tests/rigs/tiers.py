@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-EXTENDED_FIXTURES = {"alertmanager", "namespace", "prometheus"}
+EXTENDED_FIXTURES = {"alertmanager", "browser", "namespace", "prometheus"}
 # Not `unshare`, since containers and some distributions refuse namespaces to ordinary users.
 STOCK_PROGRAMS = {
     *("bash", "cat", "cp", "dd", "df", "du", "echo", "env", "false", "head", "ldconfig", "nice", "nohup"),

@@ -28,7 +28,7 @@ class _QuietFiles(SimpleHTTPRequestHandler):
 
 
 class Trouble:
-    """`name` names the volume, the model's folder and a worker's program."""
+    """`name` names the volume, the model's folder, the error log and a worker's program."""
 
     def __init__(self, folder, cleanup, name):
         self.namespace = Namespace()
@@ -46,7 +46,7 @@ class Trouble:
         threading.Thread(target=cleanup.enter_context(server).serve_forever).start()
         cleanup.callback(server.shutdown)
 
-        self._access_log, self._error_log = folder / "access.log", folder / "error.log"
+        self._access_log, self._error_log = folder / "access.log", folder / f"{name}.log"
         self._access_log.touch()
         self._error_log.touch()
         config = {
