@@ -73,6 +73,8 @@ class Plan:
     device_layers: int | None = None  # The other layers run on the host.
     dtype_hidden: bool = False  # The server is not known, so nor is what it does to the dtype.
     spills: bool = False  # It runs on the host whatever does not fit the device.
+    sequences: int | None = None  # How many requests it runs at once.
+    batch_size: int | None = None  # How many inputs an encoder takes at once.
 
     @property
     def loader(self) -> Loader:
@@ -99,3 +101,4 @@ class Launch:
     forks_after_loading: bool = False  # So its workers share one copy.
     one_model: bool = True  # So its workers are all alike.
     unpacks_to: str | None = None
+    unknown_flags: tuple[str, ...] = ()  # The names of flags that may bear on memory, and are not understood.

@@ -1,7 +1,7 @@
 """The form in which a module of `servers.known` describes its server."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from headroom.core.facts.models import KvCache
@@ -102,3 +102,9 @@ class ModelServer:
 
     general_purpose: bool = False
     """A web server, which may be serving no model at all."""
+
+    images: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """The entrypoint of its container images, by a regular expression for the whole repository.
+
+    A repository includes its registry, if the reference names one, and has no tag or digest.
+    """

@@ -18,6 +18,8 @@ class Estimate:
     weights_bytes: int | None  # Per device.
     demands: tuple[Demand, ...]
     remedies: tuple[str, ...]
+    kv_room_bytes: int | None = None  # Left for the cache on each device, as the server will log it.
+    assumed: tuple[str, ...] = ()  # What was taken for granted, a sentence each.
 
 
 def estimate(model: Model, plan: Plan, machine: Machine, writes: Sequence[Write] = ()) -> Estimate:

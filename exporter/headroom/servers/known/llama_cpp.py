@@ -47,4 +47,5 @@ SERVER = ModelServer(
         layers_remedy="--n-gpu-layers {}",
     ),
     log_signatures=_LOG_SIGNATURES,
+    images={r"(.*/)?llama\.cpp": ("llama-server",)},
 )

@@ -66,4 +66,5 @@ SERVER = ModelServer(
         parallel_remedy="OLLAMA_SCHED_SPREAD=1, with {} visible",
     ),
     log_signatures=_LOG_SIGNATURES,
+    images={r"(.*/)?ollama": ("ollama",)},
 )

@@ -96,4 +96,5 @@ SERVER = ModelServer(
     ),
     kv_cache=KvCacheMetrics((_RESERVED_TOKENS, _CAPACITY_TOKENS), _read_kv_cache),
     log_signatures=_LOG_SIGNATURES,
+    images={r"(.*/)?text-generation-inference": ("text-generation-launcher",)},
 )

@@ -222,4 +222,5 @@ SERVER = ModelServer(
     ),
     kv_cache=KvCacheMetrics((*_USAGE_RATIOS, _PREEMPTIONS), _read_kv_cache),
     log_signatures=_LOG_SIGNATURES,
+    images={r"(.*/)?vllm-openai(-\w+)?": ("vllm", "serve")},
 )
