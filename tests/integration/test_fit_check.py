@@ -118,3 +118,13 @@ def test_a_hub_id_is_read_without_downloading_it(tmp_path):
     assert (code, answer["weights_bytes"]) == (1, size)
     assert answer["demands"][-1]["low_bytes"] == pytest.approx(size, rel=0.001)  # One format only.
     assert hub.sent < 2 * MIB
+
+
+@pytest.mark.parametrize(("free", "verdict"), [("80GiB", "fits"), ("4GiB", "does_not_fit")])
+def test_a_command_is_read_with_its_config_file(tmp_path, free, verdict):
+    size = rig.write_decoder(tmp_path / "model", rig.decoder_config())
+    (tmp_path / "serve.yaml").write_text("tensor-parallel-size: 2\ngpu-memory-utilization: 0.9\n")
+    sizes = ["--gpu-memory", "80GiB", "--gpu-free", free, "--host-memory", "64GiB"]
+    command = ["A=b", "vllm", "serve", tmp_path / "model", "--config", tmp_path / "serve.yaml"]
+    answer = json.loads(headroom("check", *sizes, "--json", "--", *command).stdout)
+    assert (answer["verdict"], answer["weights_bytes"]) == (verdict, pytest.approx(size / 2, rel=0.01))

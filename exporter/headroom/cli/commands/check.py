@@ -15,6 +15,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
+from itertools import takewhile
 from pathlib import Path
 from typing import IO, Any
 
@@ -30,7 +31,7 @@ from headroom.config.load import add_config_flag, load_config
 from headroom.config.model import ModelConfig
 from headroom.core.errors import InputError
 from headroom.core.facts.models import Room, Write
-from headroom.core.launch import Plan
+from headroom.core.launch import Launch, Plan
 from headroom.core.pools import HOST_MEMORY, Kind, PoolId
 from headroom.core.snapshot import Snapshot
 from headroom.core.units import flag_type, parse_size
@@ -39,6 +40,7 @@ from headroom.servers.registry import SERVERS
 from headroom.servers.settings import DTYPES, MAX_CONTEXT, MAX_COUNT, parse_tokens
 from headroom.sources.sampler import sample_once
 from headroom.sources.volumes.mounts import volume_of
+from headroom.tools.check.launch import launch_of, read_local_file
 from headroom.weights.copies import still_to_copy
 from headroom.weights.files import format_of
 from headroom.weights.hub import read_hub_model
@@ -66,7 +68,24 @@ def _fraction(text: str) -> float:
     return fraction
 
 
+def _accept_command(parser: argparse.ArgumentParser) -> None:
+    """Put the words after `--` in `command`. Left to itself, argparse would take the first for MODEL."""
+    parse = parser.parse_known_args
+
+    def parse_own_words(args: list[str], namespace: None) -> tuple[argparse.Namespace, list[str]]:
+        end = args.index("--") if "--" in args else len(args)
+        parsed, rest = parse(args[:end], namespace)
+        parsed.command = args[end + 1 :]
+        if len(parsed.command) == 1 and parsed.model is None and os.path.lexists(parsed.command[0]):
+            parsed.model = parsed.command.pop()
+        return parsed, rest
+
+    parser.parse_known_args = parse_own_words  # type: ignore[method-assign,assignment]
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    _accept_command(parser)
+
     def add(group: Any, name: str, parse: Callable[[str], object], metavar: str, text: str) -> None:
         group.add_argument(name, type=flag_type(parse), metavar=metavar, help=text)
 
@@ -93,6 +112,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     device = sizes.add_mutually_exclusive_group()
     add(device, "--gpu-memory", parse_size, "SIZE", "of each GPU; 0 for a machine with none")
     add(device, "--neuron-memory", parse_size, "SIZE", "of each Neuron memory bank")
+    add(sizes, "--gpu-free", parse_size, "SIZE", "of each GPU, if others use it (default: all of it)")
     add(sizes, "--devices", _count, "N", "how many of those there are (default: --tensor-parallel)")
     add(sizes, "--host-memory", parse_size, "SIZE", "RAM, or the container's limit")
     add(sizes, "--disk-space", parse_size, "SIZE", "free where the model is written")
@@ -147,8 +167,9 @@ def _machine(args: argparse.Namespace, model: Model, plan: Plan, snapshot: Snaps
     machine = machine_of(snapshot, cgroup, visible, neuron=model.format == "neuron")
     kind: Kind = "gpu" if args.neuron_memory is None else "neuron"
     if (size := args.gpu_memory if kind == "gpu" else args.neuron_memory) is not None:
-        count = args.devices or plan.shards if size else 0
-        devices = tuple(Room(PoolId(kind, str(number)), size, size) for number in range(count))
+        count = args.devices or plan.shards * (plan.workers if args.command else 1) if size else 0
+        free = size if args.gpu_free is None else min(size, args.gpu_free)
+        devices = tuple(Room(PoolId(kind, str(number)), size, free) for number in range(count))
         machine = replace(machine, devices=devices, devices_unknown=False, neuron_cores=0)
     elif args.devices:
         raise InputError("--devices needs --gpu-memory or --neuron-memory")
@@ -176,9 +197,9 @@ def _writes(
     return [write for write in writes if write.size]
 
 
-def _plan(args: argparse.Namespace, config: ModelConfig) -> Plan:
+def _plan(args: argparse.Namespace, config: ModelConfig, launch: Launch) -> Plan:
     """The flags, over the configuration."""
-    base = config.applied_to(Plan())
+    base = config.applied_to(launch.plan)
     return replace(
         base,
         server=args.server or base.server,
@@ -199,10 +220,23 @@ def _configured_model(config: ModelConfig) -> str:
     raise InputError("no model to check; give MODEL, or set model.path in the file given to --config")
 
 
+def _launch(words: list[str]) -> Launch:
+    if not words:
+        return Launch(Plan())
+    assignments = list(takewhile(lambda word: word.partition("=")[0].isidentifier() and "=" in word, words))
+    environment = {**os.environ, **dict(word.split("=", 1) for word in assignments)}
+    if launch := launch_of(words[len(assignments) :], environment, read_local_file):
+        return launch
+    raise InputError(f"the command starts none of the servers that headroom knows: {', '.join(SERVERS)}")
+
+
 def run(args: argparse.Namespace) -> int:
     config = load_config(args.config)
-    plan = _plan(args, config.model)
-    name = _configured_model(config.model) if args.model is None else args.model
+    launch = _launch(args.command)
+    plan = _plan(args, config.model, launch)
+    if launch.shards_over_all_gpus and args.devices and not args.tensor_parallel:
+        plan = replace(plan, tensor_parallel=args.devices)
+    name = (launch.model or _configured_model(config.model)) if args.model is None else args.model
     model, folder = _read(name, args.revision, plan)
     if model.shape and not splits_evenly(model, plan):
         raise InputError(
