@@ -28,19 +28,21 @@ class RequestsSource(Source):
         self._inputs: list[RequestInput] = [AccessLog(path, self._intake) for path in paths]
         if config.listen:
             self._inputs.append(DatagramInput(config.listen, self._intake))
+        self._inputs_are_open = False
         self._probers: list[Prober] = []
         if config.probe_urls:
-            from headroom.sources.requests import (
-                probe as request_probe,  # With ssl, 5 MiB that most never need.
-            )
+            from headroom.sources.requests import probe  # Most never need it.
 
-            self._probers = [request_probe.Prober(url, config, self._intake) for url in config.probe_urls]
-        self._children = [*self._inputs, ConfiguredLimits(config, proc, self._forget_limits), *self._probers]
+            self._probers = [probe.Prober(url, config, self._intake) for url in config.probe_urls]
+        self._children = [*self._inputs, ConfiguredLimits(config, proc, self._forget_limits)]
 
     def read(self, latest: Snapshot) -> Reading:
         counts = [each.inlet.counts() for each in self._inputs]
         skipped = [each.skipped() for each in self._inputs if isinstance(each, AccessLog)]
-        return Reading(facts=[*self._intake.summary(), *counts, *skipped], children=self._children)
+        # A probe sent before its log is open is never matched, and would later claim a real rejection.
+        self._inputs_are_open |= all(each.name in latest.sources for each in self._inputs)
+        children = [*self._children, *(self._probers if self._inputs_are_open else ())]
+        return Reading(facts=[*self._intake.summary(), *counts, *skipped], children=children)
 
     def _forget_limits(self) -> None:
         self._intake.forget_limits()
