@@ -25,12 +25,16 @@ groups:
             headroom_time_to_exhaustion_seconds < headroom_forecast_horizon_seconds
             and
             headroom_time_to_exhaustion_low_seconds < 14400
+            or
+            -headroom_page_held_seconds
           )
           or
           label_replace(
             headroom_inode_time_to_exhaustion_seconds < headroom_inode_forecast_horizon_seconds
             and
-            headroom_inode_time_to_exhaustion_low_seconds < 14400, "unit", "inodes", "", ""
+            headroom_inode_time_to_exhaustion_low_seconds < 14400
+            or
+            -headroom_inode_page_held_seconds, "unit", "inodes", "", ""
           )
         instant: true
         range: false
@@ -57,8 +61,9 @@ groups:
     annotations:
       summary: A pool is filling steadily and will soon run out.
       description: '{{ or $labels.pod $labels.instance $labels.job }} {{ $labels.kind }} {{ $labels.pool }}{{ with
-        $labels.unit }} ({{ . }}){{ end }}: A pool is filling steadily and will soon run out. Time left: {{ humanizeDuration
-        $values.A.Value }}.'
+        $labels.unit }} ({{ . }}){{ end }}: A pool is filling steadily and will soon run out. {{ if lt $values.A.Value
+        0.0 }}The fill has since stopped or slowed, or the room is back.{{ else }}Time left: {{ humanizeDuration
+        $values.A.Value }}.{{ end }}'
       remedy: Stop or shrink what is consuming it, or add capacity.
       runbook: headroom runbook HeadroomRunningOut
   - uid: headroom-nearly-exhausted
@@ -80,16 +85,20 @@ groups:
             headroom_least_available_bytes < headroom_floor_bytes
             unless
             headroom_time_to_exhaustion_seconds < headroom_forecast_horizon_seconds
+            unless
+            headroom_page_held_seconds
           )
           or
           label_replace(
             headroom_least_available_inodes < headroom_floor_inodes
             unless
-            headroom_inode_time_to_exhaustion_seconds < headroom_inode_forecast_horizon_seconds, "unit", "inodes", "", ""
+            headroom_inode_time_to_exhaustion_seconds < headroom_inode_forecast_horizon_seconds
+            unless
+            headroom_inode_page_held_seconds, "unit", "inodes", "", ""
           )
           or
           (
-            headroom_burst_available_ratio{kind!="volume"} < 0.05
+            headroom_burst_available_ratio{kind!="volume"} < 0
             and
             (
               headroom_burst_available_ratio < headroom_burst_scatter_ratio
@@ -98,6 +107,8 @@ groups:
             )
             unless
             headroom_time_to_exhaustion_seconds < headroom_forecast_horizon_seconds
+            unless
+            headroom_page_held_seconds
           )
         instant: true
         range: false
@@ -145,17 +156,29 @@ groups:
           (
             headroom_time_to_exhaustion_seconds < 345600
             and
-            headroom_time_to_exhaustion_seconds < 2 * headroom_trend_seconds
-            and
-            headroom_trend_seconds >= 3600
+            (
+              headroom_time_to_exhaustion_seconds < 2 * headroom_trend_seconds
+              and
+              headroom_trend_seconds >= 3600
+              or
+              headroom_time_to_exhaustion_seconds < headroom_trend_seconds
+              and
+              headroom_trend_seconds >= 600
+            )
           )
           or
           label_replace(
             headroom_inode_time_to_exhaustion_seconds < 345600
             and
-            headroom_inode_time_to_exhaustion_seconds < 2 * headroom_inode_trend_seconds
-            and
-            headroom_inode_trend_seconds >= 3600, "unit", "inodes", "", ""
+            (
+              headroom_inode_time_to_exhaustion_seconds < 2 * headroom_inode_trend_seconds
+              and
+              headroom_inode_trend_seconds >= 3600
+              or
+              headroom_inode_time_to_exhaustion_seconds < headroom_inode_trend_seconds
+              and
+              headroom_inode_trend_seconds >= 600
+            ), "unit", "inodes", "", ""
           )
         instant: true
         range: false
@@ -180,10 +203,10 @@ groups:
       severity: warning
       origin: mirror
     annotations:
-      summary: A pool has been filling for hours and will run out within days.
+      summary: A pool has been filling for ten minutes or more and will run out within days.
       description: '{{ or $labels.pod $labels.instance $labels.job }} {{ $labels.kind }} {{ $labels.pool }}{{ with
-        $labels.unit }} ({{ . }}){{ end }}: A pool has been filling for hours and will run out within days. Time
-        left: {{ humanizeDuration $values.A.Value }}.'
+        $labels.unit }} ({{ . }}){{ end }}: A pool has been filling for ten minutes or more and will run out within
+        days. Time left when last seen filling: {{ humanizeDuration $values.A.Value }}.'
       remedy: Find the leak or the missing clean-up, or plan more capacity.
       runbook: headroom runbook HeadroomFillingUp
   - uid: headroom-peaks-near-limit
@@ -230,6 +253,50 @@ groups:
         left {{ humanizePercentage $values.A.Value }}.'
       remedy: Make the bursts smaller, or add capacity.
       runbook: headroom runbook HeadroomPeaksNearLimit
+  - uid: headroom-next-step-will-not-fit
+    title: HeadroomNextStepWillNotFit
+    condition: B
+    data:
+    - refId: A
+      datasourceUid: prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        datasource:
+          type: prometheus
+          uid: prometheus
+        expr: headroom_next_step_bytes > 0
+        instant: true
+        range: false
+    - refId: B
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: B
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: math
+        expression: is_number($A) || is_nan($A) || is_inf($A)
+    noDataState: OK
+    execErrState: Error
+    for: 0s
+    keepFiringFor: 1m
+    missing_series_evals_to_resolve: 6
+    labels:
+      severity: warning
+      origin: mirror
+    annotations:
+      summary: Usage has been rising in steps, and there is no room for another.
+      description: '{{ or $labels.pod $labels.instance $labels.job }} {{ $labels.kind }} {{ $labels.pool }}{{ with
+        $labels.unit }} ({{ . }}){{ end }}: Usage has been rising in steps, and there is no room for another. The
+        next may take {{ humanize1024 $values.A.Value }}B.'
+      remedy: Check whether more is to come. If it is, make the steps smaller or add capacity.
+      runbook: headroom runbook HeadroomNextStepWillNotFit
   - uid: headroom-model-will-not-fit
     title: HeadroomModelWillNotFit
     condition: B

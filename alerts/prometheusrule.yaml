@@ -15,12 +15,16 @@ spec:
           headroom_time_to_exhaustion_seconds < headroom_forecast_horizon_seconds
           and
           headroom_time_to_exhaustion_low_seconds < 14400
+          or
+          -headroom_page_held_seconds
         )
         or
         label_replace(
           headroom_inode_time_to_exhaustion_seconds < headroom_inode_forecast_horizon_seconds
           and
-          headroom_inode_time_to_exhaustion_low_seconds < 14400, "unit", "inodes", "", ""
+          headroom_inode_time_to_exhaustion_low_seconds < 14400
+          or
+          -headroom_inode_page_held_seconds, "unit", "inodes", "", ""
         )
         or
         (
@@ -38,8 +42,9 @@ spec:
       annotations:
         summary: A pool is filling steadily and will soon run out.
         description: '{{ or $labels.pod $labels.instance $labels.job }} {{ $labels.kind }} {{ $labels.pool }}{{
-          with $labels.unit }} ({{ . }}){{ end }}: A pool is filling steadily and will soon run out. Time left:
-          {{ humanizeDuration $value }}.'
+          with $labels.unit }} ({{ . }}){{ end }}: A pool is filling steadily and will soon run out. {{ if lt $value
+          0.0 }}The fill has since stopped or slowed, or the room is back.{{ else }}Time left: {{ humanizeDuration
+          $value }}.{{ end }}'
         remedy: Stop or shrink what is consuming it, or add capacity.
         runbook: headroom runbook HeadroomRunningOut
     - alert: HeadroomNearlyExhausted
@@ -48,16 +53,20 @@ spec:
           headroom_least_available_bytes < headroom_floor_bytes
           unless
           headroom_time_to_exhaustion_seconds < headroom_forecast_horizon_seconds
+          unless
+          headroom_page_held_seconds
         )
         or
         label_replace(
           headroom_least_available_inodes < headroom_floor_inodes
           unless
-          headroom_inode_time_to_exhaustion_seconds < headroom_inode_forecast_horizon_seconds, "unit", "inodes", "", ""
+          headroom_inode_time_to_exhaustion_seconds < headroom_inode_forecast_horizon_seconds
+          unless
+          headroom_inode_page_held_seconds, "unit", "inodes", "", ""
         )
         or
         (
-          headroom_burst_available_ratio{kind!="volume"} < 0.05
+          headroom_burst_available_ratio{kind!="volume"} < 0
           and
           (
             headroom_burst_available_ratio < headroom_burst_scatter_ratio
@@ -66,6 +75,8 @@ spec:
           )
           unless
           headroom_time_to_exhaustion_seconds < headroom_forecast_horizon_seconds
+          unless
+          headroom_page_held_seconds
         )
         or
         (
@@ -91,17 +102,29 @@ spec:
         (
           headroom_time_to_exhaustion_seconds < 345600
           and
-          headroom_time_to_exhaustion_seconds < 2 * headroom_trend_seconds
-          and
-          headroom_trend_seconds >= 3600
+          (
+            headroom_time_to_exhaustion_seconds < 2 * headroom_trend_seconds
+            and
+            headroom_trend_seconds >= 3600
+            or
+            headroom_time_to_exhaustion_seconds < headroom_trend_seconds
+            and
+            headroom_trend_seconds >= 600
+          )
         )
         or
         label_replace(
           headroom_inode_time_to_exhaustion_seconds < 345600
           and
-          headroom_inode_time_to_exhaustion_seconds < 2 * headroom_inode_trend_seconds
-          and
-          headroom_inode_trend_seconds >= 3600, "unit", "inodes", "", ""
+          (
+            headroom_inode_time_to_exhaustion_seconds < 2 * headroom_inode_trend_seconds
+            and
+            headroom_inode_trend_seconds >= 3600
+            or
+            headroom_inode_time_to_exhaustion_seconds < headroom_inode_trend_seconds
+            and
+            headroom_inode_trend_seconds >= 600
+          ), "unit", "inodes", "", ""
         )
         or
         (
@@ -117,10 +140,10 @@ spec:
         severity: warning
         origin: mirror
       annotations:
-        summary: A pool has been filling for hours and will run out within days.
+        summary: A pool has been filling for ten minutes or more and will run out within days.
         description: '{{ or $labels.pod $labels.instance $labels.job }} {{ $labels.kind }} {{ $labels.pool }}{{
-          with $labels.unit }} ({{ . }}){{ end }}: A pool has been filling for hours and will run out within days.
-          Time left: {{ humanizeDuration $value }}.'
+          with $labels.unit }} ({{ . }}){{ end }}: A pool has been filling for ten minutes or more and will run
+          out within days. Time left when last seen filling: {{ humanizeDuration $value }}.'
         remedy: Find the leak or the missing clean-up, or plan more capacity.
         runbook: headroom runbook HeadroomFillingUp
     - alert: HeadroomPeaksNearLimit
@@ -146,6 +169,29 @@ spec:
           burst left {{ humanizePercentage $value }}.'
         remedy: Make the bursts smaller, or add capacity.
         runbook: headroom runbook HeadroomPeaksNearLimit
+    - alert: HeadroomNextStepWillNotFit
+      expr: |-
+        headroom_next_step_bytes > 0
+        or
+        (
+          max without (alertname, alertstate, origin, severity) (
+            ALERTS{alertname="HeadroomNextStepWillNotFit", alertstate="firing"}
+          )
+          and
+          headroom_pool_unknown
+        )
+      for: 0s
+      keep_firing_for: 1m
+      labels:
+        severity: warning
+        origin: mirror
+      annotations:
+        summary: Usage has been rising in steps, and there is no room for another.
+        description: '{{ or $labels.pod $labels.instance $labels.job }} {{ $labels.kind }} {{ $labels.pool }}{{
+          with $labels.unit }} ({{ . }}){{ end }}: Usage has been rising in steps, and there is no room for another.
+          The next may take {{ humanize1024 $value }}B.'
+        remedy: Check whether more is to come. If it is, make the steps smaller or add capacity.
+        runbook: headroom runbook HeadroomNextStepWillNotFit
     - alert: HeadroomModelWillNotFit
       expr: |-
         headroom_demand_bytes > headroom_demand_available_bytes

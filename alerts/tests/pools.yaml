@@ -86,7 +86,7 @@ tests:
     alert_rule_test:
       - {eval_time: 0m, alertname: HeadroomNearlyExhausted, exp_alerts: []}
 
-  - name: erratic bursts page for memory, and only warn for a volume
+  - name: a near miss warns, and does not page
     interval: 1m
     input_series:
       - {series: 'headroom_burst_available_ratio{job="m", pod="a", kind="cgroup", pool="/pod"}', values: '0.03'}
@@ -96,8 +96,7 @@ tests:
     promql_expr_test:
       - eval_time: 0m
         expr: group without (alertname, alertstate, origin) (ALERTS{alertname="HeadroomNearlyExhausted", alertstate="firing"})
-        exp_samples:
-          - {labels: '{severity="critical", job="m", pod="a", kind="cgroup", pool="/pod"}', value: 1}
+        exp_samples: []
       - eval_time: 0m
         expr: group without (alertname, alertstate, origin) (ALERTS{alertname="HeadroomPeaksNearLimit", alertstate="firing"})
         exp_samples:
@@ -111,6 +110,7 @@ tests:
       - {series: 'headroom_burst_scatter_ratio{job="m", pod="a", kind="cgroup", pool="/pod"}', values: '0.4'}
     alert_rule_test:
       - {eval_time: 0m, alertname: HeadroomPeaksNearLimit, exp_alerts: []}
+      - {eval_time: 0m, alertname: HeadroomNextStepWillNotFit, exp_alerts: []}
       - {eval_time: 0m, alertname: HeadroomNearlyExhausted, exp_alerts: []}
 
   - name: a day of filling with a day to go, which lingers for half an hour
@@ -156,3 +156,39 @@ tests:
               description: "a volume /: A pool is filling steadily and will soon run out. Time left: 1m 30s."
               remedy: Stop or shrink what is consuming it, or add capacity.
               runbook: headroom runbook HeadroomRunningOut
+
+  - name: a page that is held for the scrape has no countdown, and stays the only page
+    interval: 1m
+    input_series:
+      - {series: 'headroom_page_held_seconds{job="m", pod="a", kind="volume", pool="/"}', values: '20'}
+      - {series: 'headroom_least_available_bytes{job="m", pod="a", kind="volume", pool="/"}', values: '1'}
+      - {series: 'headroom_floor_bytes{job="m", pod="a", kind="volume", pool="/"}', values: '100'}
+    alert_rule_test:
+      - {eval_time: 0m, alertname: HeadroomNearlyExhausted, exp_alerts: []}
+      - eval_time: 0m
+        alertname: HeadroomRunningOut
+        exp_alerts:
+          - exp_labels: {severity: critical, origin: mirror, job: m, pod: a, kind: volume, pool: /}
+            exp_annotations:
+              summary: A pool is filling steadily and will soon run out.
+              description: >-
+                a volume /: A pool is filling steadily and will soon run out.
+                The fill has since stopped or slowed, or the room is back.
+              remedy: Stop or shrink what is consuming it, or add capacity.
+              runbook: headroom runbook HeadroomRunningOut
+
+  - name: a leak of a quarter of an hour with less than that to go, and a staircase
+    interval: 1m
+    input_series:
+      - {series: 'headroom_time_to_exhaustion_seconds{job="m", pod="a", kind="cgroup", pool="/pod"}', values: '800'}
+      - {series: 'headroom_trend_seconds{job="m", pod="a", kind="cgroup", pool="/pod"}', values: '900'}
+      - {series: 'headroom_next_step_bytes{job="m", pod="a", kind="gpu", pool="0"}', values: '4000000000'}
+    promql_expr_test:
+      - eval_time: 0m
+        expr: group without (alertname, alertstate, origin) (ALERTS{alertname="HeadroomFillingUp", alertstate="firing"})
+        exp_samples:
+          - {labels: '{severity="warning", job="m", pod="a", kind="cgroup", pool="/pod"}', value: 1}
+      - eval_time: 0m
+        expr: group without (alertname, alertstate, origin) (ALERTS{alertname="HeadroomNextStepWillNotFit", alertstate="firing"})
+        exp_samples:
+          - {labels: '{severity="warning", job="m", pod="a", kind="gpu", pool="0"}', value: 1}

@@ -20,13 +20,14 @@ COPIES = list(itertools.product((1.3, 20.2), (0.1, 3, 8), (None, 0.25)))
 
 @pytest.mark.parametrize("size", [0.205, 0.235, 0.27])
 @pytest.mark.parametrize(("start", "busy", "fast"), COPIES)
-def test_a_copy_that_cannot_fit_pages_once_five_seconds_ahead(start, busy, fast, size):
+def test_a_copy_that_cannot_fit_pages_once_with_a_tenth_of_its_time_left(start, busy, fast, size):
     usage = shards(start, 8, busy, size)
 
     watch = Watch(TMPFS, 512 * MIB).play(usage, until=300, fast=fast)
 
-    assert watch.names == watch.firing == [RUNNING_OUT]
-    assert watch.pages[0].start - EPOCH <= time_of_exhaustion(usage, 0.05) - 5
+    [page], end = watch.pages, time_of_exhaustion(usage, 0.05)
+    assert page.finding.alert.name == watch.firing[0] == RUNNING_OUT
+    assert page.start - EPOCH <= end - (end - start) / 10
 
 
 @pytest.mark.parametrize(("start", "busy", "fast"), COPIES)
@@ -161,7 +162,7 @@ def test_a_page_and_its_peak_outlast_a_scrape_then_resolve():
     watch.play(lambda _: 0.1, until=33 + 59)
     assert watch.outlook.running_out
     assert watch.outlook.peak_used == int(fill(33) * watch.capacity)
-    assert " was 2 s from running out" in watch.findings[0].description
+    assert "the room is back" in watch.findings[0].description
 
     watch.play(lambda _: 0.1, until=33 + 125)
     assert (watch.names, watch.firing, watch.outlook.seconds_left) == ([RUNNING_OUT], [], None)
@@ -226,22 +227,22 @@ BURSTS = {
 
 
 @pytest.mark.parametrize(("heights", "expected"), BURSTS.values(), ids=BURSTS)
-def test_bursts_warn_and_erratic_near_misses_page(heights, expected):
-    watch = Watch().play(spikes(heights), until=HOUR, every=5)
+def test_bursts_warn_and_erratic_near_misses_page_if_asked(heights, expected):
+    watch = Watch(near_miss_ratio=0.05).play(spikes(heights), until=HOUR, every=5)
     assert watch.names == watch.firing == expected
 
     assert watch.play(spikes(heights), until=3 * HOUR, every=60).firing == []
 
 
-def test_near_misses_only_warn_on_a_volume_or_when_switched_off():
+def test_near_misses_only_warn_by_default_and_always_on_a_volume():
     usage = spikes([0.7, 0.8, 0.96, 0.75])
 
-    assert Watch(TMPFS).play(usage, until=HOUR, every=5).names == [PEAKS]
-    assert Watch(near_miss_ratio=0).play(usage, until=HOUR, every=5).names == [PEAKS]
+    assert Watch(TMPFS, near_miss_ratio=0.05).play(usage, until=HOUR, every=5).names == [PEAKS]
+    assert Watch().play(usage, until=HOUR, every=5).names == [PEAKS]
 
 
 def test_a_restart_ends_a_near_miss():
-    watch = Watch().play(spikes([0.7, 0.8, 0.96]), until=1000, every=5)
+    watch = Watch(near_miss_ratio=0.05).play(spikes([0.7, 0.8, 0.96]), until=1000, every=5)
     assert EXHAUSTED in watch.firing
 
     assert watch.play(lambda now: 0.01 if now < 1020 else 0.6, until=1100, every=5).firing == []
@@ -332,14 +333,14 @@ def test_a_leak_that_was_fixed_during_a_gap_does_not_come_back():
 
 @pytest.mark.parametrize(("later", "expected"), [(0.66, []), (0.8, [EXHAUSTED, PEAKS])])
 def test_only_bursts_like_it_keep_a_near_miss_open(later, expected):
-    watch = Watch().play(spikes([0.7, 0.8, 0.96] + [later] * 40), until=3 * HOUR, every=5)
+    watch = Watch(near_miss_ratio=0.05).play(spikes([0.7, 0.8, 0.96] + [later] * 40), until=3 * HOUR, every=5)
 
     assert watch.names == [EXHAUSTED, PEAKS]
     assert watch.firing == expected
 
 
 def test_an_open_near_miss_does_not_hide_a_later_leak():
-    watch = Watch().play(spikes([0.7, 0.8, 0.96]), until=HOUR, every=5)
+    watch = Watch(near_miss_ratio=0.05).play(spikes([0.7, 0.8, 0.96]), until=HOUR, every=5)
     assert EXHAUSTED in watch.firing
 
     watch.play(ramp(HOUR, 600, 0.6, 1), until=HOUR + 570, every=5)

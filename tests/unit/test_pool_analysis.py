@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from headroom.alerts.state import AlertState
 from headroom.analysis.forecast import Forecaster
-from headroom.analysis.forecast.history import KEPT, SLACK, TIERS, Tier
+from headroom.analysis.forecast.history import KEPT_BUCKETS, MAX_TIERS, SPARE_BUCKETS, Tier
 from headroom.analysis.pools import PoolAnalysis
 from headroom.config.thresholds import Thresholds
 from headroom.core.facts.volumes import DirectoryWrites
@@ -66,7 +66,9 @@ def test_any_history_gives_sound_figures_and_at_most_one_critical(stretches):
             assert (
                 0 <= outlook.seconds_left_low <= outlook.seconds_left <= outlook.seconds_left_high < math.inf
             )
-        if outlook.running_out:  # The alerting rule makes this comparison too.
+        if (
+            outlook.running_out and outlook.page_held_seconds is None
+        ):  # The alerting rule makes this comparison too.
             assert outlook.seconds_left_low < Thresholds().critical_within
 
 
@@ -117,14 +119,14 @@ def test_a_file_of_format_1_still_opens():
 
     It holds 950 s of a 1,000 s leak in host memory, which had paged, and of erratic bursts on a GPU.
     """
-    watch = Watch()
+    watch = Watch(near_miss_ratio=0.05)
     watch.analysis.restore(
         HistoryFile(Path(__file__).parents[1] / "compatibility/released/leak_and_bursts").load()
     )
     assert watch.analysis.history(HOST_MEMORY)[0] == (EPOCH, 8 * GIB)
 
     watch.sample(960, 0.98)
-    assert watch.firing == ["HeadroomRunningOut"]
+    assert watch.firing == ["HeadroomRunningOut", "HeadroomFillingUp"]
     assert watch.outlook.seconds_left == pytest.approx(40, rel=0.01)
 
     watch.pool = PoolId("gpu", "0")
@@ -164,9 +166,9 @@ def test_history_never_outgrows_64_kib():
     """Millions of samples would take minutes, so a real history is carried on from full tiers."""
     tracemalloc.start()
     forecaster = Forecaster()
-    forecaster.history.tiers = [Tier() for _ in range(TIERS)]
+    forecaster.history.tiers = [Tier() for _ in range(MAX_TIERS)]
     for level, tier in enumerate(forecaster.history.tiers):
-        for age in range(KEPT + SLACK, 0, -1):
+        for age in range(KEPT_BUCKETS + SPARE_BUCKETS, 0, -1):
             tier.ends.append(-age * 2**level / 4)
             for column in (tier.lows, tier.highs, tier.peaks):
                 column.append(GIB)
@@ -176,9 +178,11 @@ def test_history_never_outgrows_64_kib():
     tracemalloc.stop()
 
     assert held < 64 * KIB
-    assert len(forecaster.history.tiers) == TIERS
-    assert KEPT * 2 ** (TIERS - 1) / 4 > 30 * DAY
-    assert all(KEPT <= len(tier.ends) <= KEPT + SLACK for tier in forecaster.history.tiers)
+    assert len(forecaster.history.tiers) == MAX_TIERS
+    assert KEPT_BUCKETS * 2 ** (MAX_TIERS - 1) / 4 > 30 * DAY
+    assert all(
+        KEPT_BUCKETS <= len(tier.ends) <= KEPT_BUCKETS + SPARE_BUCKETS for tier in forecaster.history.tiers
+    )
 
 
 def test_history_is_exact_lately_and_keeps_old_spikes():

@@ -5,41 +5,47 @@ from collections.abc import Callable, Collection, Mapping
 from headroom.alerts.catalogue import pools as catalogue
 from headroom.analysis import pool_advice
 from headroom.analysis.consumers import Consumers
-from headroom.analysis.forecast import Forecaster, Outlook, storage
+from headroom.analysis.forecast import Forecaster, Outlook, storage, wording
 from headroom.config.thresholds import Thresholds
+from headroom.core.facts.memory import OomKills
 from headroom.core.findings import Alert, Finding
 from headroom.core.pools import Pool, PoolId
 from headroom.core.snapshot import Snapshot
 from headroom.core.units import HOUR, MINUTE
 
-FORGET_AFTER = HOUR  # A pool that is back sooner, such as a restarted service's cgroup, keeps its history.
-LATE_READING = MINUTE  # A reading further behind the history than this means that the clock was set back.
+# A pool that is back sooner, such as a restarted service's cgroup, keeps its history.
+FORGET_AFTER_SECONDS = HOUR
+# A reading further behind the history than this means that the clock was set back.
+LATE_READING_SECONDS = MINUTE
 # Wording costs more than forecasting, so a finding is reworded only every few samples unless time is short.
-REWORD_EVERY = 4
+REWORD_EVERY_SAMPLES = 4
 URGENT_SECONDS = 5 * MINUTE
 
-Condition = tuple[Alert, Callable[[Pool, Outlook], str]]
+Describe = Callable[[Pool, Outlook], str]
+Condition = tuple[Alert, Describe]
 
 
 def conditions(outlook: Outlook, thresholds: Thresholds) -> list[Condition]:
     """The alerts that hold, each with its wording. At most one is critical."""
     holding: list[Condition] = []
-    left, lasted, burst = outlook.seconds_left, outlook.trend_seconds, outlook.burst_available_ratio
+    burst = outlook.burst_available_ratio
     if outlook.running_out:
-        holding.append((catalogue.RUNNING_OUT, pool_advice.describe_trend))
+        held = outlook.page_held_seconds is not None
+        holding.append((catalogue.RUNNING_OUT, wording.describe_end if held else pool_advice.describe_trend))
     elif outlook.least_available is not None and outlook.least_available < outlook.floor:
-        holding.append((catalogue.NEARLY_EXHAUSTED, pool_advice.describe_level))
+        holding.append((catalogue.NEARLY_EXHAUSTED, wording.describe_floor))
     elif outlook.near_miss:
         holding.append((catalogue.NEARLY_EXHAUSTED, pool_advice.describe_bursts))
-    if (
-        left is not None
-        and lasted is not None
-        and lasted >= catalogue.SLOW_FILL_SECONDS
-        and left < min(thresholds.warning_within, catalogue.SLOW_FILL_REACH * lasted)
-    ):
+    if outlook.is_slow_fill(thresholds.warning_within):
         holding.append((catalogue.FILLING_UP, pool_advice.describe_trend))
+    elif outlook.slow_fill_ended:
+        holding.append((catalogue.FILLING_UP, wording.describe_end))
     if burst is not None and burst < thresholds.peak_ratio:
         holding.append((catalogue.PEAKS_NEAR_LIMIT, pool_advice.describe_bursts))
+    if outlook.next_step is not None:
+        holding.append((catalogue.NEXT_STEP_WILL_NOT_FIT, wording.describe_staircase))
+    elif outlook.staircase_ended:
+        holding.append((catalogue.NEXT_STEP_WILL_NOT_FIT, wording.describe_end))
     return holding
 
 
@@ -50,7 +56,8 @@ class PoolAnalysis:
         self._outlooks: dict[PoolId, Outlook] = {}
         self._gone_since: dict[PoolId, float] = {}
         self._consumers = Consumers()
-        self._worded: dict[tuple[PoolId, str], Finding] = {}
+        self._worded: dict[tuple[PoolId, str, Describe], Finding] = {}
+        self._kills: dict[PoolId, int] = {}
         self._calls = 0
 
     def update(self, snapshot: Snapshot) -> Mapping[PoolId, Outlook]:
@@ -59,7 +66,7 @@ class PoolAnalysis:
         for pool_id, pool in snapshot.pools.items():
             now = snapshot.read_at.get(pool_id, snapshot.time)
             forecaster = self._forecasters.get(pool_id)
-            if forecaster is None or now < forecaster.time - LATE_READING:
+            if forecaster is None or now < forecaster.time - LATE_READING_SECONDS:
                 forecaster = self._forecasters[pool_id] = Forecaster()
             if now > forecaster.time:
                 outlook = forecaster.add(now, pool, self._thresholds)
@@ -69,6 +76,8 @@ class PoolAnalysis:
         self._outlooks = outlooks
         if self._gone_since or len(self._forecasters) > len(outlooks):
             self._forget_the_gone(snapshot)
+        if snapshot.facts:
+            self._note_kills(snapshot)
         self._consumers.update(snapshot)
         return outlooks
 
@@ -81,12 +90,14 @@ class PoolAnalysis:
                 self._forecasters[pool_id].excuse()
                 outlook = outlook.excused()
             for alert, describe in conditions(outlook, self._thresholds):
-                key = pool_id, alert.name
+                key = pool_id, alert.name, describe
                 finding = self._worded.get(key)
                 is_urgent = 0 < (outlook.seconds_left or 0) < URGENT_SECONDS
-                if finding is None or is_urgent or self._calls % REWORD_EVERY == 0:
+                if finding is None or is_urgent or self._calls % REWORD_EVERY_SAMPLES == 0:
                     pool, consumer = snapshot.pools[pool_id], self._consumers.of(pool_id, outlook, snapshot)
-                    description = describe(pool, outlook) + (f" {consumer.sentence}" if consumer else "")
+                    description = describe(pool, outlook)
+                    if consumer and describe is not wording.describe_end:
+                        description += f" {consumer.sentence}"
                     finding = Finding(
                         alert, description, pool_advice.remedies(pool, consumer, snapshot), pool_id
                     )
@@ -107,9 +118,17 @@ class PoolAnalysis:
         self._forecasters = storage.decode(data)
         self._outlooks, self._gone_since = {}, {}
 
+    def _note_kills(self, snapshot: Snapshot) -> None:
+        """A kill frees memory, which must not pass for the pool having come back by itself."""
+        kills = {fact.pool: fact.count for fact in snapshot.facts_of(OomKills)}
+        for pool, count in kills.items():
+            if count > self._kills.get(pool, count) and (forecaster := self._forecasters.get(pool)):
+                forecaster.survival.forget(forecaster.time)
+        self._kills = kills
+
     def _forget_the_gone(self, snapshot: Snapshot) -> None:
         gone = self._forecasters.keys() - snapshot.pools.keys() - snapshot.unknown_pools
         self._gone_since = {pool: self._gone_since.get(pool, snapshot.time) for pool in gone}
         for pool, since in self._gone_since.items():
-            if snapshot.time - since >= FORGET_AFTER:
+            if snapshot.time - since >= FORGET_AFTER_SECONDS:
                 del self._forecasters[pool]

@@ -43,6 +43,18 @@ _GAUGES = (
     ("trend_seconds", "trend_seconds", "inode_trend_seconds", "How long the pool has been seen filling."),
     ("burst_available_ratio", "burst_available_ratio", None, "The share that the worst recent burst left."),
     ("burst_scatter_ratio", "burst_scatter_ratio", None, "The share more that a mild burst leaves."),
+    (
+        "next_step",
+        "next_step_bytes",
+        None,
+        "What a staircase's next step may take. Absent while it would fit.",
+    ),
+    (
+        "page_held_seconds",
+        "page_held_seconds",
+        "inode_page_held_seconds",
+        "How long a page has been kept for the scrape since its fill stopped or the room came back.",
+    ),
 )
 
 

@@ -1,10 +1,11 @@
-"""Alerts on a pool's level, trend and bursts. `analysis.pools` makes the same comparisons."""
+"""Alerts on a pool's level, trend, bursts and steps. `analysis.pools` makes the same comparisons."""
 
 from headroom.core.findings import Alert
 from headroom.core.units import HOUR, MINUTE
 
-SLOW_FILL_SECONDS = HOUR  # Growth that has lasted less may be one download.
-SLOW_FILL_REACH = 2  # A warning looks this many times as far ahead as the growth has lasted.
+SHORT_FILL_SECONDS = 10 * MINUTE  # After this, a warning looks as far ahead as the growth has lasted.
+SLOW_FILL_SECONDS = HOUR  # After this, growth is unlikely to be one download or a warm-up,
+SLOW_FILL_REACH = 2  # and a warning looks this many times as far ahead.
 
 
 def _in_both_units(template: str) -> str:
@@ -15,11 +16,14 @@ def _in_both_units(template: str) -> str:
 
 
 _RUNNING_OUT = "PREFIX_time_to_exhaustion_seconds < PREFIX_forecast_horizon_seconds"
+# A page stays for a scrape after its fill has stopped. Negated, so that it cannot be read as time left.
+_PAGE_HELD = "-PREFIX_page_held_seconds"
 _NEAR_MISS = (
     'headroom_burst_available_ratio{kind!="volume"} < ${thresholds.near_miss_ratio}'
     " and (headroom_burst_available_ratio < headroom_burst_scatter_ratio"
     " or headroom_burst_available_ratio < headroom_floor_bytes / headroom_capacity_bytes)"
     " unless headroom_time_to_exhaustion_seconds < headroom_forecast_horizon_seconds"
+    " unless headroom_page_held_seconds"
 )
 
 RUNNING_OUT = Alert(
@@ -28,7 +32,9 @@ RUNNING_OUT = Alert(
     summary="A pool is filling steadily and will soon run out.",
     remedy="Stop or shrink what is consuming it, or add capacity.",
     expr=_in_both_units(
-        _RUNNING_OUT + " and PREFIX_time_to_exhaustion_low_seconds < ${thresholds.critical_within}"
+        _RUNNING_OUT
+        + " and PREFIX_time_to_exhaustion_low_seconds < ${thresholds.critical_within} or "
+        + _PAGE_HELD
     ),
 )
 NEARLY_EXHAUSTED = Alert(
@@ -36,18 +42,23 @@ NEARLY_EXHAUSTED = Alert(
     severity="critical",
     summary="A pool has next to nothing left, now or in erratic bursts.",
     remedy="Free some of it, or add capacity: the next allocation may fail.",
-    expr=_in_both_units(f"headroom_least_available_UNIT < headroom_floor_UNIT unless {_RUNNING_OUT}")
+    expr=_in_both_units(
+        "headroom_least_available_UNIT < headroom_floor_UNIT"
+        f" unless {_RUNNING_OUT} unless PREFIX_page_held_seconds"
+    )
     + f" or ({_NEAR_MISS})",
 )
 FILLING_UP = Alert(
     name="HeadroomFillingUp",
     severity="warning",
-    summary="A pool has been filling for hours and will run out within days.",
+    summary="A pool has been filling for ten minutes or more and will run out within days.",
     remedy="Find the leak or the missing clean-up, or plan more capacity.",
     expr=_in_both_units(
         "PREFIX_time_to_exhaustion_seconds < ${thresholds.warning_within}"
-        f" and PREFIX_time_to_exhaustion_seconds < {SLOW_FILL_REACH} * PREFIX_trend_seconds"
+        f" and (PREFIX_time_to_exhaustion_seconds < {SLOW_FILL_REACH} * PREFIX_trend_seconds"
         f" and PREFIX_trend_seconds >= {SLOW_FILL_SECONDS}"
+        " or PREFIX_time_to_exhaustion_seconds < PREFIX_trend_seconds"
+        f" and PREFIX_trend_seconds >= {SHORT_FILL_SECONDS})"
     ),
     linger_seconds=30 * MINUTE,
 )
@@ -59,4 +70,12 @@ PEAKS_NEAR_LIMIT = Alert(
     expr="headroom_burst_available_ratio < ${thresholds.peak_ratio}",
 )
 
-ALERTS = (RUNNING_OUT, NEARLY_EXHAUSTED, FILLING_UP, PEAKS_NEAR_LIMIT)
+NEXT_STEP_WILL_NOT_FIT = Alert(
+    name="HeadroomNextStepWillNotFit",
+    severity="warning",
+    summary="Usage has been rising in steps, and there is no room for another.",
+    remedy="Check whether more is to come. If it is, make the steps smaller or add capacity.",
+    expr="headroom_next_step_bytes > 0",
+)
+
+ALERTS = (RUNNING_OUT, NEARLY_EXHAUSTED, FILLING_UP, PEAKS_NEAR_LIMIT, NEXT_STEP_WILL_NOT_FIT)

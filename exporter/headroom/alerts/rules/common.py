@@ -18,9 +18,11 @@ from headroom.core.findings import Alert
 
 # What an expression's value means, where it has one meaning. VALUE stands for it.
 _FIGURES = {
-    pools.RUNNING_OUT: "Time left: {{ humanizeDuration VALUE }}.",
-    pools.FILLING_UP: "Time left: {{ humanizeDuration VALUE }}.",
+    pools.RUNNING_OUT: "{{ if lt VALUE 0.0 }}The fill has since stopped or slowed, or the room is back."
+    "{{ else }}Time left: {{ humanizeDuration VALUE }}.{{ end }}",
+    pools.FILLING_UP: "Time left when last seen filling: {{ humanizeDuration VALUE }}.",
     pools.PEAKS_NEAR_LIMIT: "The worst burst left {{ humanizePercentage VALUE }}.",
+    pools.NEXT_STEP_WILL_NOT_FIT: "The next may take {{ humanize1024 VALUE }}B.",
     fit.WILL_NOT_FIT: "It needs {{ humanize1024 VALUE }}B.",
     requests.REQUEST_LIMIT_MISMATCH: "It is {{ humanizePercentage VALUE }} of what is configured.",
     requests.REQUESTS_NEAR_LIMIT: "The largest was {{ humanizePercentage VALUE }} of it.",

@@ -2,6 +2,8 @@
 
 import math
 from array import array
+from bisect import bisect_right
+from collections.abc import Iterator
 from itertools import chain, pairwise
 from typing import TYPE_CHECKING
 
@@ -12,9 +14,9 @@ if TYPE_CHECKING:
 else:
     Column = array  # Not subscriptable before Python 3.12.
 
-TIERS = 20  # The last holds 32 × 2^19 samples: 48 days at four a second.
-KEPT = 32
-SLACK = 8  # Old buckets are dropped this many at a time.
+MAX_TIERS = 20  # The last holds 32 × 2^19 samples: 48 days at four a second.
+KEPT_BUCKETS = 32  # In each tier, at the least.
+SPARE_BUCKETS = 8  # Old buckets are dropped this many at a time.
 
 
 def _column() -> Column:
@@ -30,7 +32,13 @@ class Tier(msgspec.Struct):
     peaks: Column = msgspec.field(default_factory=_column)  # The most used.
 
     def __post_init__(self) -> None:
-        if not len(self.ends) == len(self.lows) == len(self.highs) == len(self.peaks) <= KEPT + SLACK:
+        if (
+            not len(self.ends)
+            == len(self.lows)
+            == len(self.highs)
+            == len(self.peaks)
+            <= KEPT_BUCKETS + SPARE_BUCKETS
+        ):
             raise ValueError("a tier's columns have the wrong length")
 
     def origin(self) -> "Tier":
@@ -38,7 +46,7 @@ class Tier(msgspec.Struct):
         return Tier(self.ends[:1], self.lows[:1], self.highs[:1], self.peaks[:1])
 
 
-class History(msgspec.Struct):
+class UsageHistory(msgspec.Struct):
     """Tier k has buckets of 2^k samples. Counting samples, not seconds, suits any interval and any gap."""
 
     tiers: list[Tier] = []
@@ -53,7 +61,7 @@ class History(msgspec.Struct):
     def add(self, time: float, low: float, peak: float) -> int:
         """Record a sample, and return how many tiers gained a bucket: two on average."""
         tiers, high = self.tiers, low
-        for level in range(TIERS):
+        for level in range(MAX_TIERS):
             if level == len(tiers):
                 tiers.append(tiers[-1].origin() if tiers else Tier())
             tier = tiers[level]
@@ -67,8 +75,8 @@ class History(msgspec.Struct):
             low = lows[-2] if lows[-2] < low else low  # Several times as fast as min() and max().
             high = highs[-2] if highs[-2] > high else high
             peak = peaks[-2] if peaks[-2] > peak else peak
-            if len(ends) > KEPT + SLACK:
-                del ends[:SLACK], lows[:SLACK], highs[:SLACK], peaks[:SLACK]
+            if len(ends) > KEPT_BUCKETS + SPARE_BUCKETS:
+                del ends[:SPARE_BUCKETS], lows[:SPARE_BUCKETS], highs[:SPARE_BUCKETS], peaks[:SPARE_BUCKETS]
         return level + 1
 
     def enlarge(self, added: float) -> None:
@@ -76,6 +84,30 @@ class History(msgspec.Struct):
         for tier in self.tiers:
             tier.lows = array("d", [low + added for low in tier.lows])
             tier.highs = array("d", [high + added for high in tier.highs])
+
+    def was_under(self, available: float, before: float) -> bool:
+        """Did any bucket that ended by this time have less available?"""
+        for tier in self.tiers:
+            count = bisect_right(tier.ends, before)
+            if count and min(tier.lows[:count]) < available:
+                return True
+        return False
+
+    def newest_first(self, since: float, before: float) -> Iterator[tuple[float, float]]:
+        """The least and the most available in each bucket between two times, at the best resolution held."""
+        for tier in self.tiers:
+            ends = tier.ends
+            # A bucket starts where the one before it ends, so the oldest is left to a coarser tier.
+            first = bisect_right(ends, since) + 1
+            is_whole = ends[0] == self.tiers[-1].ends[0]
+            last = bisect_right(ends, before)
+            if is_whole and first == 1:
+                first = 0
+            if first < last:
+                yield from zip(reversed(tier.lows[first:last]), reversed(tier.highs[first:last]), strict=True)
+            if is_whole or ends[0] <= since:
+                return
+            before = min(before, ends[0])
 
     def used(self, since: float) -> list[tuple[float, int]]:
         """(time, used), oldest first. A coarse bucket gives its peak."""

@@ -9,7 +9,7 @@ import msgspec
 from headroom.analysis.forecast.forecaster import Forecaster
 from headroom.core.pools import PoolId
 
-_FORMAT = b"\x01"  # Changes with the meaning of any stored field.
+_FORMAT = b"\x01"  # Changes with the meaning of any stored field; a new field with a default keeps it.
 _CHECKSUM_BYTES = 4
 
 
