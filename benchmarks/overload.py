@@ -21,7 +21,13 @@ from rigs.overload_guest import overload_in_guest  # noqa: E402
 from rigs.overload_inputs import Sizes, write_inputs  # noqa: E402
 
 MEMORY_BUDGET = {"peak_mib": 64, "secrets_repeated": 0}
-TIME_BUDGET = {"sample_age_seconds": 2, "deleted_held_seconds": 2, "error_seen_after_seconds": 2}
+# A slow scrape could hide a stale sample. 10 s is Prometheus's default timeout.
+TIME_BUDGET = {
+    "sample_age_seconds": 2,
+    "scrape_seconds": 10,
+    "deleted_held_seconds": 2,
+    "error_seen_after_seconds": 2,
+}
 OWN_NAMESPACES = ["unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
 
 

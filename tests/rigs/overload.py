@@ -71,7 +71,7 @@ class Meter:
     def look(self):
         asked = time.time()
         self.metrics = self.get("/metrics")
-        self._note("sample_age_seconds", asked - self.metric("headroom_last_sample_timestamp_seconds"))
+        self._note("sample_age_seconds", time.time() - self.metric("headroom_last_sample_timestamp_seconds"))
         self._note("scrape_seconds", time.time() - asked)
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         self._note("peak_mib", int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024)
