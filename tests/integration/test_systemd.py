@@ -6,6 +6,8 @@ import shlex
 import shutil
 import sys
 import time
+from contextlib import suppress
+from http.client import RemoteDisconnected
 from pathlib import Path
 
 import pytest
@@ -66,6 +68,13 @@ class Service(RunningDaemon):
 
     def wait_for(self, condition, what="the condition", timeout=180):
         return wait_for(lambda: condition() or time.sleep(1), what, timeout)
+
+    def get(self, path):
+        """The daemon hangs up after 10 s, which a starved guest can spend on one answer."""
+        for _ in range(3):
+            with suppress(RemoteDisconnected):
+                return super().get(path)
+        return super().get(path)
 
     def show(self, name):
         return self.guest.run(f"systemctl show --value --property {name} headroom").strip()
