@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Literal, get_args
 
 from headroom.core.pools import Kind
+from headroom.tools.replay import influx
 from headroom.tools.replay.amounts import parse_unit
 
 Role = Literal["used", "available", "capacity"]
@@ -18,7 +19,7 @@ _ROLE_WORDS: dict[Role, frozenset[str]] = {
 }
 _UNIT_WORDS = frozenset({"bytes", "kb", "mb", "gb", "tb", "kib", "mib", "gib", "tib", "%", "percent", "pct"})
 _VOLUME_WORDS = frozenset({"volume", "disk", "filesystem", "fs", "mount", "mountpoint", "storage"})
-_GPU_WORDS = frozenset({"gpu", "dcgm", "nvidia", "vram", "cuda"})
+_GPU_WORDS = frozenset({"gpu", "gpuid", "gpuidx", "gpuindex", "dcgm", "nvidia", "vram", "cuda"})
 _NOT_SUBJECT = _UNIT_WORDS.union(*_ROLE_WORDS.values())
 _WORD = re.compile(r"[KMGT]i?B\b|%|[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+|\d+")
 _KINDS: tuple[Kind, ...] = get_args(Kind)
@@ -53,6 +54,7 @@ def kind_of(stream: "Stream") -> Kind:
         if stream.labels.get("kind") == kind:
             return kind
     words = {*words_of(stream.name), *words_of(" ".join(stream.labels))}
+    words.update(words_of(stream.labels.get(influx.MEASUREMENT, "")))
     if words & _VOLUME_WORDS:
         return "volume"
     return "gpu" if words & _GPU_WORDS or _NVIDIA_SMI_COLUMN.match(stream.name) else "host"

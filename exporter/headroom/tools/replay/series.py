@@ -7,7 +7,7 @@ from headroom.core.errors import InputError
 from headroom.core.pools import Kind
 from headroom.core.units import GIB, MAX_BYTES, MIB
 from headroom.tools.replay.amounts import PERCENT
-from headroom.tools.replay.names import Role, Stream, kind_of, partners_of
+from headroom.tools.replay.names import Role, Stream, kind_of, partners_of, words_of
 from headroom.tools.replay.options import ReadOptions
 from headroom.tools.replay.player import Sample
 from headroom.tools.replay.recording import Recording
@@ -80,13 +80,23 @@ def _choose_measured(streams: list[Stream], options: ReadOptions) -> list[Stream
         raise InputError(f"it is not clear which holds usage: {list_names(streams)}; choose with --column")
     else:
         measured, role = available, "available"
+    # `used_percent` beside `used` is the same pool again.
+    in_sizes = {_what_is_measured(stream) for stream in measured if stream.unit != PERCENT}
+    measured = [s for s in measured if s.unit != PERCENT or _what_is_measured(s) not in in_sizes]
     for stream in measured:
         stream.role = "used" if role == "used" else "available"
     return measured
 
 
+def _what_is_measured(stream: Stream) -> tuple[object, ...]:
+    return stream.role, tuple(stream.subject()), frozenset(stream.labels.items())
+
+
 def _only_partner(stream: Stream, candidates: list[Stream], measured: list[Stream]) -> Stream | None:
     partners = partners_of(stream, candidates)
+    # Telegraf gives `free`, `available` and `available_percent`. What can be had is the second.
+    partners = [other for other in partners if other.unit != PERCENT] or partners
+    partners = [other for other in partners if "available" in words_of(other.name)] or partners
     if len(partners) > 1:
         raise InputError(
             f"{list_names([stream])} could go with any of {list_names(partners)}; give one capacity, "
@@ -110,7 +120,8 @@ def _join(
     start, end, count, most = recording.extent(stream)
     if count < stream.count:
         recording.notes.append(
-            f"{stream.count - count:,} values of {list_names([stream])} repeat a time; the fullest was taken"
+            f"{stream.count - count:,} values of {list_names([stream])} repeat a time; the fullest was "
+            "taken. If they are of several pools, give the column that tells them apart the title `series`"
         )
     _refuse_serial_dates(start, end, count)
     given = options.capacity or (100 if stream.unit == PERCENT and not capacity else None)

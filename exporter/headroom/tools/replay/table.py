@@ -2,20 +2,23 @@
 
 import csv
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
 from headroom.core.errors import InputError
 from headroom.core.units import MIB
+from headroom.tools.replay import influx
 from headroom.tools.replay.amounts import PERCENT, Amounts
-from headroom.tools.replay.layout import find_layout
-from headroom.tools.replay.names import Stream, unit_of, words_of
+from headroom.tools.replay.layout import columns_to_read, find_layout
+from headroom.tools.replay.names import Stream, role_of, unit_of, words_of
 from headroom.tools.replay.options import ReadOptions
-from headroom.tools.replay.recording import Recording, Value
+from headroom.tools.replay.recording import MAX_STREAMS, Recording, Value
 from headroom.tools.replay.series import list_names
 from headroom.tools.replay.times import Times
 
 MAX_LINE_LENGTH = MIB
+MAX_FIELD_LENGTH = 1024
 LAYOUT_LINES = 100
 LAYOUT_CHARACTERS = 4 * MIB
 _SUMMARY_ROWS = frozenset({"total", "sum", "average", "mean", "min", "max"})
@@ -88,6 +91,28 @@ class _Table:
             self._amounts.parse_number,
         )
         self._columns: dict[tuple[str, ...], list[_Column]] = {}
+        self._fields: set[str] | None = None  # Of a table with a row for each field, those that are read.
+        if layout.name is not None and layout.header[layout.name] == influx.FIELD:
+            self._fields = self._choose_fields(layout.name)
+
+    def _choose_fields(self, column: int) -> set[str]:
+        """Choose among Flux's fields as among the columns that they would be in any other table."""
+        seen: dict[str, None] = {}
+        for _, row in self._rows():
+            seen[row[column].strip()[:MAX_FIELD_LENGTH]] = None
+            if len(seen) > MAX_STREAMS:
+                raise InputError(f"there are more than {MAX_STREAMS:,} fields; export fewer at a time")
+        fields = list(seen)
+        if missing := [field for field in self._layout.fields if field not in seen]:
+            raise InputError(f"there is no column or field {list_names(missing)}, only {list_names(fields)}")
+        options = replace(self._options, columns=self._layout.fields)
+        chosen = {fields[index] for index in columns_to_read(list(range(len(fields))), fields, options)}
+        chosen.update(self._layout.fields)
+        if not chosen:
+            raise InputError(f"no field holds usage: {list_names(fields)}; choose one with --column")
+        if unused := [field for field in fields if field not in chosen]:
+            self._recording.notes.append(f"fields left out: {list_names(unused)}; choose with --column")
+        return chosen
 
     def _rows(self) -> Iterator[tuple[int, list[str]]]:
         """Each row of data, as wide as the header, with its line number."""
@@ -115,6 +140,8 @@ class _Table:
         first, *second = layout.times
         for line, row in self._rows():
             key = tuple(row[index].strip() for index in keys) if keys else ()
+            if self._fields is not None and key[-1] not in self._fields:
+                continue
             when = row[first].strip() + (f" {row[second[0]].strip()}" if second else "")
             try:
                 time = None
@@ -133,6 +160,8 @@ class _Table:
     def _add_streams(self, key: tuple[str, ...]) -> list[_Column]:
         layout = self._layout
         labels = {layout.header[index]: value for index, value in zip(layout.labels, key, strict=False)}
+        if influx.is_influxql(layout.header) and "name" in labels:
+            labels = influx.influxql_labels(labels)
         columns = self._columns[key] = []
         for index, role in layout.values.items():
             title = layout.header[index]
@@ -142,6 +171,12 @@ class _Table:
                 stream = Stream.named(key[-1], labels)
             else:
                 stream = Stream.named(title, {**labels, layout.header[layout.name]: key[-1]})
+            if stream.name in layout.fields:
+                role = "available" if self._options.available else "used"
+            elif stream.name in ("value", "gauge", influx.VALUE) and influx.MEASUREMENT in labels:
+                stream.name = labels[influx.MEASUREMENT]  # A metric of Prometheus's, kept in InfluxDB.
+                stream.labels = {title: cell for title, cell in labels.items() if title != influx.MEASUREMENT}
+                stream.role = role_of(stream.name)
             stream.role = role or stream.role
             unit = unit_of(stream.name, self._options.unit)
             if unit == PERCENT and stream.role == "capacity":
