@@ -1,5 +1,6 @@
 import os
 import signal
+import subprocess
 import sys
 
 import pytest
@@ -68,6 +69,23 @@ def test_pss_divides_the_pages_that_forks_share(gunicorn, serve):
     found = daemon.wait_for(lambda: all(w["pss_bytes"] for w in workers(daemon).values()) and workers(daemon))
 
     assert all(worker["pss_bytes"] < worker["rss_bytes"] - 40 * 2**20 for worker in found.values())
+
+
+def test_pss_does_not_outlive_the_memory_that_it_counted(serve, spawn):
+    code = "held = bytearray(b'x') * 300 * 2**20; print(flush=True); input(); del held; input()"
+    worker = spawn(sys.executable, "-c", code, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    worker.stdout.readline()
+    daemon = serve("--pid", worker.pid)
+
+    def sizes():
+        found = [(each["rss_bytes"], each["pss_bytes"]) for each in workers(daemon).values()]
+        assert all(pss is None or pss <= rss for rss, pss in found)
+        return found[0] if found else (None, None)
+
+    daemon.wait_for(lambda: (sizes()[1] or 0) > 300 * 2**20, "the first PSS")
+    os.write(worker.stdin.fileno(), b"\n")
+
+    daemon.wait_for(lambda: 0 < (sizes()[1] or 0) < 100 * 2**20, "a new PSS")
 
 
 def test_a_process_is_matched_after_it_execs_and_its_helpers_are_summed(serve, spawn, tmp_path):

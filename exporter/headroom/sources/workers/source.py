@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,6 +20,8 @@ from headroom.sources.workers.processes import ProcessTable
 
 PSS_PERIOD_SECONDS = 30.0
 PSS_CPU_SHARE = 0.001
+PSS_STALE_PERIOD_SECONDS = 2.0
+PSS_STALE_SHARE = 0.1  # A PSS is dropped once its process's RSS has moved by this share of it.
 
 
 class PssSource(Source):
@@ -29,21 +32,39 @@ class PssSource(Source):
 
     def __init__(self, proc: Path) -> None:
         self._proc = proc
-        self.by_pid: dict[int, int] = {}
+        self._readings: dict[int, tuple[int, int]] = {}  # PSS, and the RSS at that time.
+        self._least_period = 0.0
+
+    @property
+    def by_pid(self) -> dict[int, int]:
+        return {pid: pss for pid, (pss, _) in self._readings.items()}
+
+    def total(self, rss_by_pid: Mapping[int, int]) -> int | None:
+        """The PSS of these processes, or None if one has no reading or has changed size since."""
+        readings = self._readings
+        if not rss_by_pid.keys() <= readings.keys():
+            return None
+        total = sum(min(readings[pid][0], rss) for pid, rss in rss_by_pid.items())
+        if sum(abs(rss - readings[pid][1]) for pid, rss in rss_by_pid.items()) > PSS_STALE_SHARE * total:
+            self.period = max(PSS_STALE_PERIOD_SECONDS, self._least_period)
+            return None
+        return total
 
     def read(self, latest: Snapshot) -> Reading:
         started = time.thread_time()
-        by_pid, notes = {}, []
+        readings, notes = {}, []
         for pid in (pid for worker in latest.workers for pid in worker.pids):
             try:
-                by_pid[pid] = procfs.pss(self._proc, pid)
+                rss = procfs.rss(self._proc, pid)  # First, so that a change during the walk shows.
+                readings[pid] = procfs.pss(self._proc, pid), rss
             except PermissionError:
                 notes = ["PSS is unknown for other users' workers; it needs CAP_SYS_PTRACE"]
             except (OSError, ValueError):
                 continue  # It has exited.
-        self.by_pid = by_pid
+        self._readings = readings
         if latest.workers:
-            self.period = max(PSS_PERIOD_SECONDS, (time.thread_time() - started) / PSS_CPU_SHARE)
+            self._least_period = (time.thread_time() - started) / PSS_CPU_SHARE
+            self.period = max(PSS_PERIOD_SECONDS, self._least_period)
         return Reading(notes=notes)
 
 
@@ -108,15 +129,13 @@ class WorkersSource(Source):
         return sizes
 
     def _worker(self, member: Member, sizes: dict[int, int], *, of_helpers: bool) -> Worker:
-        known = self._pss.by_pid
-        pss = sum(known[pid] for pid in sizes) if sizes.keys() <= known.keys() else None
         pids = tuple(sizes)
         return Worker(
             name=member.name + CHILDREN_SUFFIX if of_helpers else member.name,
             server=None if of_helpers else member.role.server or None,
             pid=pids[0],
             rss=sum(sizes.values()),
-            pss=pss,
+            pss=self._pss.total(sizes),
             pids=pids,
             launcher=member.role.launcher and not of_helpers,
             argv=() if of_helpers else member.process.argv,
