@@ -1,6 +1,7 @@
 """The search for the directory being written, on real filesystems."""
 
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -234,3 +235,44 @@ def test_the_critical_alert_names_the_directory(serve, namespace, volume, write)
         return " ".join(alert["description"] for alert in daemon.alerts("critical", pool=volume))
 
     daemon.wait_for(lambda: str(volume / "my models/flan t5") in descriptions(), "the directory in the alert")
+
+
+SECRET_WRITER = """
+import os, sys, time
+os.makedirs(sys.argv[1])
+for shard in range(99):
+    with open(f"{sys.argv[1]}/{shard}", "wb", buffering=0) as file:
+        for _ in range(int(sys.argv[2])):
+            file.write(bytes(2**20))
+            time.sleep(0.06)
+"""
+
+
+@pytest.mark.parametrize("shard_mib", [200, 30])
+def test_a_report_gives_the_whole_growth_and_the_writer(serve, namespace, tmp_path, spawn, shard_mib):
+    volume = namespace.tmpfs(tmp_path / "volume", "100m")
+    (tmp_path / "fetcher").symlink_to(sys.executable)
+    daemon = serve("--volume", volume, namespace=namespace)
+    daemon.wait_for(lambda: daemon.metric("headroom_capacity_bytes", kind="volume"))
+    command = tmp_path / "fetcher", "-c", SECRET_WRITER, volume / "models", shard_mib, "--token=hunter2"
+    writer = spawn(*namespace.command(*command))
+
+    [failure] = daemon.wait_for(lambda: daemon.status()["failures"], "the report")
+
+    evidence = " ".join(failure["evidence"])
+    assert float(re.search(r"models had just grown by ([\d.]+) MiB", evidence)[1]) > 85
+    assert f"written by fetcher (PID {writer.pid})" in evidence
+    assert "hunter2" not in daemon.get("/api/v1/status")[1] + daemon.log
+
+
+def test_an_old_file_that_grows_is_credited_only_with_its_growth(watcher, namespace, volume, write):
+    namespace.path(volume / "logs").mkdir()
+    namespace.path(volume / "logs/log").write_bytes(bytes(64 * MIB))
+    watcher.named()
+    write(volume / "logs", WRITERS["appends that close the file"])
+
+    watcher.wait_to_name(volume / "logs")
+
+    latest = watcher.snapshot()
+    [fact] = watcher.children[0].read(latest).facts
+    assert fact.grown <= namespace.path(volume / "logs/log").stat().st_size - 64 * MIB

@@ -39,7 +39,8 @@ class Consumers:
         for writes in snapshot.facts_of(DirectoryWrites):
             if writes.pool == pool:
                 grown = format_amount(writes.grown, pool.unit)
-                sentence = f"{printable(writes.directory)} is being written: at least {grown} lately."
+                by = f" by {writes.writer}" if writes.writer else ""
+                sentence = f"{printable(writes.directory)} is being written{by}: at least {grown} lately."
                 return Consumer(sentence, directory=writes.directory)
         shares = snapshot.shares.get(pool)
         if not shares:

@@ -44,7 +44,8 @@ def _report(snapshot: Snapshot, pool: Pool, usage: Usage) -> Failure:
     name, unit = printable(pool.id.name), pool.id.unit
     evidence = [f"{format_amount(pool.available, unit)} was left."]
     evidence += [
-        f"{printable(writes.directory)} had just grown by {format_amount(writes.grown, unit)}."
+        f"{printable(writes.directory)} had just grown by {format_amount(writes.grown, unit)}"
+        + (f", written by {writes.writer}." if writes.writer else ".")
         for writes in snapshot.facts_of(DirectoryWrites)
         if writes.pool == pool.id
     ]

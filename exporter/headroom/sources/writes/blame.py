@@ -11,6 +11,7 @@ MEMORY_SHARE = 0.05  # Of what was available: how much of the latest fall is acc
 NEEDED_SHARE = 1 / 3  # Of that fall, before a directory is named.
 MAJORITY = 0.6  # Of all growth seen. Where none has it alone, the directory above several is named.
 MAX_SCORES = 512
+HEAD_START_SLACK = 1.1  # Files are measured a little after the pool is.
 
 
 class Blame:
@@ -28,6 +29,19 @@ class Blame:
         self._fall = self._expected = 0.0
         self._unexplained = 0
         self._scores: dict[str, float] = {}
+        self._top = available
+        self._totals: dict[str, float] = {}  # Growth since the pool was at its top. These do not fade.
+
+    def count_from(self, top: int, available: int, head_starts: Mapping[str, int]) -> None:
+        """Say what was available before the fall, and what new suspects had in fresh files when found.
+
+        Files that hold more than the whole fall are older than it, so only their later growth counts.
+        """
+        if top != self._top:
+            self._top, self._totals = top, {}
+        for path, size in head_starts.items():
+            if self._totals.get(path, 0) < size <= (top - available) * HEAD_START_SLACK:
+                self._totals[path] = size
 
     def update(self, available: int, growth: Mapping[str, int], expected: float) -> None:
         """`expected` is the fall at the rate that began the search. Without it, a log would account for
@@ -41,11 +55,16 @@ class Blame:
             path: self._scores.get(path, 0) * kept + growth.get(path, 0) for path in {*self._scores, *growth}
         }
         self._scores = _fold({path: score for path, score in scores.items() if score > 0})
+        for path, grown in growth.items():
+            self._totals[path] = self._totals.get(path, 0) + grown
+        self._totals = _fold({path: total for path, total in self._totals.items() if total > 0})
 
         directory, score = _busiest(self._scores)
         self.explained = self._fall > 0 and score >= max(self._fall, self._expected) * NEEDED_SHARE
-        if self.explained:
-            self.directory, self.grown, self._unexplained = directory, round(score), 0
+        if self.explained and directory:
+            total = sum(total for path, total in self._totals.items() if directory in ancestors(path))
+            self.grown = round(max(score, min(total, self._top - available)))
+            self.directory, self._unexplained = directory, 0
         else:
             self._unexplained += abs(fall)
             if self._unexplained > 2 * self._memory:

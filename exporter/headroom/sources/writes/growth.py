@@ -38,6 +38,17 @@ class Suspects:
     def __init__(self) -> None:
         self._directories: OrderedDict[str, _Seen] = OrderedDict()
         self._files: OrderedDict[OpenFile, tuple[int, int]] = OrderedDict()  # Inode and size.
+        self._head_starts: Growth = _no_growth()
+        self.grown_files: dict[OpenFile, int] = {}  # In the latest round.
+
+    def take_head_starts(self) -> Growth:
+        """What the suspects added since the last call already held in fresh files."""
+        taken, self._head_starts = self._head_starts, _no_growth()
+        return taken
+
+    def _note_head_start(self, unit: Unit, directory: str, amount: int) -> None:
+        if amount > self._head_starts[unit][directory]:
+            self._head_starts[unit][directory] = amount
 
     def add_directory(self, tree: Tree, directory: str) -> bool:
         """Add it, and its parent, since the next directory is often made beside it. Return if it is new."""
@@ -45,6 +56,8 @@ class Suspects:
         for path in (os.path.dirname(directory), directory):
             if path not in self._directories and tree.holds(path) and (listing := tree.list(path)):
                 self._directories[path] = _Seen.of(listing)
+                self._note_head_start("bytes", path, listing.fresh_size)
+                self._note_head_start("inodes", path, listing.fresh_entries)
         self._trim()
         return is_new
 
@@ -54,12 +67,13 @@ class Suspects:
         if file in self._files or stats is None or stats.st_ctime < since:
             return False
         self._files[file] = stats.st_ino, stats.st_blocks * BLOCK_BYTES
+        self._note_head_start("bytes", file.directory, stats.st_blocks * BLOCK_BYTES)
         self._trim()
         return True
 
     def measure(self, tree: Tree, seconds: float) -> Growth:
         """Directories that there is no time for are measured in a later round."""
-        growth: Growth = {"bytes": Counter(), "inodes": Counter()}
+        growth = _no_growth()
         deadline = time.monotonic() + seconds
         waiting = list(self._directories)
         while waiting and time.monotonic() < deadline:
@@ -96,7 +110,7 @@ class Suspects:
             directory = os.path.dirname(directory) if directory != "/" else ""
 
     def _measure_files(self) -> Counter[str]:
-        growth: dict[int, tuple[str, int]] = {}  # Several descriptors may share one file.
+        growth: dict[int, tuple[OpenFile, int]] = {}  # Several descriptors may share one file.
         for file, (inode, before) in list(self._files.items()):
             stats = _stat(file)
             if stats is None or stats.st_ino != inode:
@@ -104,10 +118,13 @@ class Suspects:
             elif (size := stats.st_blocks * BLOCK_BYTES) != before:
                 self._files[file] = inode, size
                 self._files.move_to_end(file)
-                growth[inode] = file.directory, size - before
+                growth.setdefault(inode, (file, size - before))
+                if file.holder and not file.is_still_held():
+                    del self._files[file]  # Whoever writes it next is another process.
+        self.grown_files = dict(growth.values())
         totals: Counter[str] = Counter()
-        for directory, grown in growth.values():
-            totals[directory] += grown
+        for file, grown in growth.values():
+            totals[file.directory] += grown
         return totals
 
     def _trim(self) -> None:
@@ -116,6 +133,10 @@ class Suspects:
             children -= len(self._directories.popitem(last=False)[1].children)
         while len(self._files) > MAX_FILES:
             self._files.popitem(last=False)
+
+
+def _no_growth() -> Growth:
+    return {"bytes": Counter(), "inodes": Counter()}
 
 
 def _stat(file: OpenFile) -> os.stat_result | None:

@@ -4,11 +4,12 @@ import contextlib
 import os
 import stat
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 
-from headroom.sources.procfs import counter, read_bytes
+from headroom.core.facts.volumes import WritingProcess
+from headroom.sources import procfs
 from headroom.sources.writes.tree import Tree, join
 
 MAX_DESCRIPTORS = 4096  # Of one process. A server's sockets may be many more.
@@ -19,6 +20,16 @@ _DELETED = " (deleted)"
 class OpenFile:
     directory: str
     path: str  # Under /proc for a deleted file, which has no other name left.
+    # Of the processes that share a file, the newest is found first, and stands for them all.
+    holder: WritingProcess | None = field(default=None, compare=False)
+    descriptor: str = field(default="", compare=False)  # The holder's link to it, under /proc.
+
+    def is_still_held(self) -> bool:
+        try:
+            target = os.readlink(self.descriptor)
+        except OSError:
+            return False
+        return self.path == self.descriptor or self.path.endswith(target)
 
 
 def find_open_files(tree: Tree, proc: Path) -> Iterator[list[OpenFile]]:
@@ -38,6 +49,10 @@ def find_open_files(tree: Tree, proc: Path) -> Iterator[list[OpenFile]]:
         for number in descriptors:
             with contextlib.suppress(OSError, ValueError):
                 found += _inspect(tree, f"{proc}/{pid}", number, devices)
+        if found:
+            with contextlib.suppress(OSError, ValueError):
+                holder = WritingProcess(pid, procfs.stat(proc, pid).name)
+                found = [replace(file, holder=holder) for file in found]
         yield found
 
 
@@ -51,12 +66,13 @@ def _inspect(tree: Tree, process: str, number: str, devices: set[bytes]) -> list
     if not paths or target.startswith("/memfd:"):
         return []
     if target.endswith(_DELETED):
-        return [OpenFile(os.path.dirname(paths[0]), link)] if _device(process, number) in devices else []
+        deleted = OpenFile(os.path.dirname(paths[0]), link, descriptor=link)
+        return [deleted] if _device(process, number) in devices else []
     real = (path for path in paths if not tree.has_links(path) and os.path.isfile(path))
-    return [OpenFile(os.path.dirname(path), path) for path in real]
+    return [OpenFile(os.path.dirname(path), path, descriptor=link) for path in real]
 
 
 def _device(process: str, number: str) -> bytes | None:
-    mount = counter(read_bytes(f"{process}/fdinfo/{number}").replace(b"\t", b" "), b"mnt_id:")
-    _, found, line = (b"\n" + read_bytes(f"{process}/mountinfo")).partition(b"\n%d " % mount)
+    mount = procfs.counter(procfs.read_bytes(f"{process}/fdinfo/{number}").replace(b"\t", b" "), b"mnt_id:")
+    _, found, line = (b"\n" + procfs.read_bytes(f"{process}/mountinfo")).partition(b"\n%d " % mount)
     return line.split(maxsplit=2)[1] if found else None

@@ -3,19 +3,20 @@
 import math
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from headroom.core.facts.volumes import DirectoryWrites
-from headroom.core.pools import PoolId
+from headroom.core.pools import Pool, PoolId
 from headroom.core.snapshot import Snapshot
 from headroom.sources.base import Reading, Source
-from headroom.sources.volumes.mounts import BUDGET_PREFIX
 from headroom.sources.writes.blame import Blame
+from headroom.sources.writes.fall import Fall
 from headroom.sources.writes.growth import Suspects
 from headroom.sources.writes.hints import Hints
 from headroom.sources.writes.open_files import find_open_files
-from headroom.sources.writes.tree import Tree
+from headroom.sources.writes.tree import Tree, path_of
+from headroom.sources.writes.writer import WriterWatch
 
 SLICE_SECONDS = 0.08  # For looking, and again for measuring, in one read.
 CPU_SHARE = 0.2  # Of one core, while a search is on.
@@ -23,6 +24,7 @@ SECOND_LOOK_SECONDS = 0.1  # A new suspect is measured twice in one read: a fast
 RECENT_SECONDS = 120.0
 PASS_SECONDS = 3.0  # The least time between the starts of two passes over processes, or over the tree.
 MAX_LIKELY = 8
+FRESH_SLACK_SECONDS = 1.0  # A pool's reading is a little older than its snapshot.
 
 
 class VolumeSearch(Source):
@@ -31,12 +33,14 @@ class VolumeSearch(Source):
 
     def __init__(self, volume: str, proc: Path) -> None:
         self.name = f"writes:{volume}"
-        self.wanted_until = 0.0  # These two are set by the parent source, from its own thread.
+        self.wanted_until = 0.0  # These three are set by the parent source, from its own thread.
         self.falling: Mapping[PoolId, float] = {}  # Units a second.
+        self.falls: Mapping[PoolId, Fall] = {}
         self._volume = volume
         self._proc = proc
         self._suspects = Suspects()
         self._blames: dict[PoolId, Blame] = {}
+        self._writer = WriterWatch()
         self._passes: dict[str, tuple[float, Iterator[bool] | None]] = {}  # None once finished.
         self._likely: dict[str, float] = {}  # Directories, by their times of change.
         self._hints: Hints | None = None
@@ -59,16 +63,25 @@ class VolumeSearch(Source):
             hints.close()
 
     def _search(self, latest: Snapshot) -> None:
-        tree = Tree(self._volume, latest, self._proc)
+        began = min(
+            (fall.began for pool, fall in self.falls.items() if pool in self.falling), default=math.inf
+        )
+        fresh_since = time.time() - (latest.time - began) - FRESH_SLACK_SECONDS
+        tree = Tree(self._volume, latest, self._proc, fresh_since)
         self._measure(tree, latest)
         if not self._is_explained() and self._look(tree):
             time.sleep(SECOND_LOOK_SECONDS)
             self._measure(tree, latest)
         if self._is_explained():
             self.close()
-            self._passes.clear()
+            self._passes.pop("tree", None)
+            if self._writer.is_sought:
+                self._go_on(tree, files=self._pass_over_files)
+        writer = self._writer.writer(latest.workers)
         facts = [
-            DirectoryWrites(pool, tree.shown(blame.directory), blame.grown)
+            DirectoryWrites(
+                pool, tree.shown(blame.directory), blame.grown, writer if pool.unit == "bytes" else None
+            )
             for pool, blame in self._blames.items()
             if blame.directory
         ]
@@ -80,23 +93,36 @@ class VolumeSearch(Source):
     def _measure(self, tree: Tree, latest: Snapshot) -> None:
         growth = self._suspects.measure(tree, SLICE_SECONDS)
         before, self._measured_at = self._measured_at, time.monotonic()
+        head_starts = self._suspects.take_head_starts()
         for pool, rate in self.falling.items():
-            if pool in self._blames and pool in latest.pools:
-                expected = rate * (self._measured_at - before)
-                self._blames[pool].update(_available_now(pool, latest), growth[pool.unit], expected)
-            elif pool in latest.pools:
-                self._blames[pool] = Blame(_available_now(pool, latest))
+            if pool not in latest.pools:
+                continue
+            available = _available_now(latest.pools[pool])
+            if (blame := self._blames.get(pool)) is None:
+                self._blames[pool] = Blame(available)
+                continue
+            if fall := self.falls.get(pool):
+                blame.count_from(fall.top, available, head_starts[pool.unit])
+            blame.update(available, growth[pool.unit], rate * (self._measured_at - before))
+            if pool.unit == "bytes":
+                self._writer.update(
+                    self._measured_at, blame.directory, growth["bytes"], self._suspects.grown_files
+                )
 
     def _look(self, tree: Tree) -> bool:
         """Go on with each way of finding suspects. Return whether there is a new one."""
-        is_first = not self._passes
-        deadline = time.monotonic() + SLICE_SECONDS
-        for name, begin in (("files", self._pass_over_files), ("tree", self._pass_over_tree)):
+        found = "tree" in self._passes and self._follow_hints(tree)
+        if "tree" not in self._passes:
+            self._passes.clear()  # The fall has a new cause, which the last pass may have missed.
+        return self._go_on(tree, files=self._pass_over_files, tree=self._pass_over_tree) or found
+
+    def _go_on(self, volume: Tree, /, **ways: Callable[[Tree], Iterator[bool]]) -> bool:
+        """Take a slice of each pass, beginning those that are due. Return if one found a suspect."""
+        found, deadline = False, time.monotonic() + SLICE_SECONDS
+        for name, begin in ways.items():
             began, steps = self._passes.get(name, (-math.inf, None))
             if steps is None and time.monotonic() >= began + PASS_SECONDS:
-                self._passes[name] = time.monotonic(), begin(tree)
-        found = self._follow_hints(tree) if not is_first else False
-        for name, (began, steps) in self._passes.items():
+                began, steps = self._passes[name] = time.monotonic(), begin(volume)
             for is_new in steps or ():
                 found |= is_new
                 if time.monotonic() > deadline:
@@ -136,9 +162,9 @@ class VolumeSearch(Source):
         return True
 
 
-def _available_now(pool: PoolId, latest: Snapshot) -> int:
+def _available_now(pool: Pool) -> int:
     """The snapshot is too old to set against growth that is measured now."""
-    if pool.name.startswith(BUDGET_PREFIX):
-        return latest.pools[pool].available
-    stats = os.statvfs(latest.pools[pool].info.get("path", pool.name))
-    return stats.f_bavail * stats.f_frsize if pool.unit == "bytes" else stats.f_favail
+    if pool.is_budget:
+        return pool.available
+    stats = os.statvfs(path_of(pool))
+    return stats.f_bavail * stats.f_frsize if pool.id.unit == "bytes" else stats.f_favail

@@ -6,9 +6,9 @@ from headroom.core.pools import Pool, PoolId
 from headroom.core.snapshot import Snapshot
 from headroom.core.units import DAY, HOUR
 from headroom.sources.base import Reading, Source
+from headroom.sources.writes.fall import STEP_SHARE, Fall
 from headroom.sources.writes.search import VolumeSearch
 
-STEP_SHARE = 0.01  # A volume is judged each time that it loses this share of what it had left.
 HORIZON_SECONDS = 7 * DAY
 AMPLE_HORIZON_SECONDS = HOUR  # While over half is free, a fall is ordinary work unless it is this quick.
 SEARCH_SECONDS = 30.0
@@ -23,11 +23,18 @@ class WritesSource(Source):
     def __init__(self, proc: Path = Path("/proc")) -> None:
         self._proc = proc
         self._marks: dict[PoolId, tuple[float, int]] = {}  # When the present step began, and from what.
+        self._falls: dict[PoolId, Fall] = {}
         self._searches: dict[str, VolumeSearch] = {}
 
     def read(self, latest: Snapshot) -> Reading:
         pools = {key: pool for key, pool in latest.pools.items() if key.kind == "volume"}
         self._marks = {key: mark for key, mark in self._marks.items() if key in pools}
+        self._falls = {
+            key: fall.followed_by(latest.time, pool.available)
+            if (fall := self._falls.get(key))
+            else Fall.starting(latest.time, pool.available)
+            for key, pool in pools.items()
+        }
         for name, search in list(self._searches.items()):
             if not self._still_matters(search, latest):
                 del self._searches[name]
@@ -40,6 +47,8 @@ class WritesSource(Source):
                 self._searches[name] = VolumeSearch(name, self._proc)
             self._searches[name].wanted_until = latest.time + SEARCH_SECONDS
             self._searches[name].falling = {**self._searches[name].falling, pool.id: rate}
+        for search in self._searches.values():
+            search.falls = self._falls
         return Reading(children=list(self._searches.values()))
 
     def _rate_of_concern(self, pool: Pool, now: float) -> float | None:

@@ -11,9 +11,9 @@ from itertools import islice
 from pathlib import Path
 
 from headroom.core.facts.volumes import MountTable
-from headroom.core.pools import PoolId
+from headroom.core.pools import Pool, PoolId
 from headroom.core.snapshot import Snapshot
-from headroom.sources.volumes.mounts import BUDGET_PREFIX, ancestors
+from headroom.sources.volumes.mounts import ancestors
 
 MAX_STATS = 5_000  # In one directory. The rest of its entries are only counted.
 MAX_ENTRIES = 500_000
@@ -28,12 +28,15 @@ class Listing:
     size: int = 0  # Of the first MAX_STATS entries.
     changed: float = 0.0  # The latest change to it or to a file in it.
     children: dict[str, float] = field(default_factory=dict)  # Directories, with their times of change.
+    fresh_entries: int = 0  # Those changed since the tree's `fresh_since`,
+    fresh_size: int = 0  # and their size.
 
 
 class Tree:
     """Lists and walks one volume. Paths in another container's mounts start with /proc/PID/root."""
 
-    def __init__(self, name: str, latest: Snapshot, proc: Path) -> None:
+    def __init__(self, name: str, latest: Snapshot, proc: Path, fresh_since: float = math.inf) -> None:
+        self.fresh_since = fresh_since
         self._mounts: dict[str, bool] = {}  # Whether each mount point is of this volume.
         self.prefixes: list[str] = []
         for table in latest.facts_of(MountTable):
@@ -41,10 +44,10 @@ class Tree:
             self.prefixes.append(prefix)
             for point, pool in table.pools.items():
                 self._mounts[join(prefix, point)] = pool is not None and pool.name == name
-        if name.startswith(BUDGET_PREFIX):
-            self._mounts[name.removeprefix(BUDGET_PREFIX)] = True
-        elif (pool_now := latest.pools.get(PoolId("volume", name))) and not any(self._mounts.values()):
-            self._mounts[pool_now.info.get("path", name)] = True
+        pool_id = PoolId("volume", name)
+        volume = latest.pools.get(pool_id) or Pool(pool_id, 0, 0, 0)
+        if volume.is_budget or (pool_id in latest.pools and not any(self._mounts.values())):
+            self._mounts[path_of(volume)] = True
         self.prefixes = sorted(self.prefixes or [""], key=len)
         self.roots = [point for point, ours in self._mounts.items() if ours]
 
@@ -74,7 +77,7 @@ class Tree:
                 for entry in islice(entries, MAX_STATS):
                     listing.entries += 1
                     if entry.path not in self._mounts:  # Even a stat of a mount point may hang.
-                        _add(entry, listing)
+                        _add(entry, listing, self.fresh_since)
                 listing.entries += sum(1 for _ in islice(entries, MAX_ENTRIES))
         except OSError:
             return None
@@ -99,15 +102,24 @@ class Tree:
             yield directory, listing
 
 
+def path_of(volume: Pool) -> str:
+    """How headroom reaches a volume: through /proc, if it is mounted only in a worker's namespace."""
+    return volume.info.get("path") or volume.budget_directory or volume.mount_point or ""
+
+
 def join(prefix: str, path: str) -> str:
     return prefix if prefix and path == "/" else prefix + path
 
 
-def _add(entry: os.DirEntry[str], listing: Listing) -> None:
+def _add(entry: os.DirEntry[str], listing: Listing, fresh_since: float) -> None:
     with contextlib.suppress(OSError):  # It has just been removed.
         stats = entry.stat(follow_symlinks=False)
+        is_fresh = stats.st_ctime >= fresh_since
+        listing.fresh_entries += is_fresh
         if entry.is_dir(follow_symlinks=False):
             listing.children[entry.path] = stats.st_ctime
         else:
-            listing.size += stats.st_blocks * BLOCK_BYTES // max(stats.st_nlink, 1)
+            size = stats.st_blocks * BLOCK_BYTES // max(stats.st_nlink, 1)
+            listing.size += size
+            listing.fresh_size += size * is_fresh
             listing.changed = max(listing.changed, stats.st_ctime)
