@@ -1,15 +1,22 @@
 """The status page, in Chromium, against the real daemon."""
 
 import json
+import os
+import re
 import signal
+import subprocess
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import quote
 
 import pytest
 from playwright.sync_api import expect
 
+from headroom.core.units import GIB, MIB
 from rigs.browser import chromium
-from rigs.daemon import http_get
+from rigs.daemon import headroom, http_get
+from rigs.staged_cgroup import POOL, StagedCgroup
 from rigs.trouble import trouble_in
 
 pytestmark = pytest.mark.xdist_group("browser")
@@ -121,7 +128,7 @@ def test_a_lost_gpu_has_no_reading(page, tmp_path):
         trouble.nvml.update(0, fault="lost")
 
         expect(page.locator(".pool", has_text="GPU 0")).to_contain_text("No reading")
-        expect(page.locator(".verdict")).to_contain_text("down")
+        expect(page.locator(".verdict")).to_contain_text("GPU 0 has no reading")
         expect(section(page, "Sources").locator(".pill.unknown").first).to_have_text("down")
 
 
@@ -192,6 +199,143 @@ def test_the_browser_enforces_the_policy(browser, calm):
         assert "default-src 'none'" in page.goto(calm.url).headers["content-security-policy"]
         with pytest.raises(Exception, match="TrustedHTML"):
             page.evaluate("document.body.innerHTML = '<b>markup</b>'")
+
+
+def test_a_fill_leads_despite_a_failure_and_a_source_that_is_down(page, serve, namespace, tmp_path, spawn):
+    first, second = (namespace.tmpfs(tmp_path / name, "100m") for name in ("first", "my second"))
+    volumes = {"paths": [first, second], "budgets": [{"path": tmp_path / "missing", "size": "1Gi"}]}
+    daemon = serve(config={"volumes": volumes, **ONLY_VOLUMES}, namespace=namespace)
+    page.goto(daemon.url)
+    expect(page.locator(".pool", has_text=str(first))).to_contain_text("100 MiB")
+    namespace.path(first / "all").write_bytes(bytes(100 * MIB))
+    expect(page.locator("h1")).to_have_text(f"Volume {first} has run out: 100 MiB used, none left")
+    namespace.path(first / "all").unlink()
+
+    loop = 'while head -c 256K /dev/zero; do sleep 0.05; done > "$0/shard"'
+    writer = spawn(*namespace.command("sh", "-c", loop, second))
+
+    countdown = re.compile(rf"Volume {re.escape(str(second))} runs out in \d+ s.*: [\d.]+ MiB left")
+    expect(page.locator("h1")).to_have_text(countdown)
+    expect(page).to_have_title(countdown)
+    writer.send_signal(signal.SIGSTOP)
+    expect(page.locator(".verdict")).to_contain_text(f"Volume {first} ran out")
+    expect(page.locator(".verdict")).to_contain_text("1 source down")
+    page.locator(".verdict a", has_text=str(second)).click()
+    expect(page.locator(".pool[aria-current]")).to_contain_text(str(second))
+
+
+def test_an_alerts_labels_make_a_link_to_its_card(page, serve, namespace, tmp_path):
+    volumes = [namespace.tmpfs(tmp_path / f"a b&c#{number}", f"{number}m") for number in range(1, 7)]
+    daemon = serve(config={"volumes": {"paths": volumes}, **ONLY_VOLUMES}, namespace=namespace)
+    page.set_viewport_size({"width": 360, "height": 640})
+
+    for volume, unit in ((volumes[-1], ""), (volumes[0], "&unit="), (volumes[-2], "&unit=inodes")):
+        page.goto(f"{daemon.url}/#kind=volume&pool={quote(str(volume))}{unit}")
+
+        expect(page.locator(".pool[aria-current] h3")).to_have_text(str(volume))
+        expect(page.locator(".pool[aria-current]")).to_be_in_viewport(ratio=0.9)
+
+
+def test_is_not_green_just_after_a_start(page, serve, tmp_path):
+    daemon = serve("--volume", tmp_path, config=ONLY_VOLUMES | {"interval": "60s"})
+    page.goto(daemon.url)
+
+    expect(page.locator(".verdict.unknown h1")).to_have_text("Too early to tell: headroom has just started")
+    expect(page.locator(".pool").first).to_contain_text("too early to tell")
+    assert "too early to tell" in headroom("status", "--url", daemon.url).stdout
+
+
+def test_is_not_green_while_a_pool_of_a_working_source_has_no_reading(page, calm):
+    unread = calm.status()["pools"][0] | {"pool": "budget:/cache", "unit": "bytes", "available": None}
+    status = calm.status() | {"pools": [unread], "warming_up": False}
+    page.route("**/api/v1/status", lambda route: route.fulfill(json=status))
+    page.goto(calm.url)
+
+    expect(page.locator(".verdict.unknown h1")).to_have_text("Volume budget:/cache has no reading")
+
+
+def test_an_answer_that_comes_after_the_tab_is_hidden_is_not_believed(page, calm):
+    page.goto(calm.url)
+    expect(page.locator(".verdict")).to_have_class("verdict good")
+    # A headless browser hides no tab, so the page is told that it is hidden, just as it has asked.
+    page.evaluate("""() => new Promise((resolve) => {
+        const real = fetch;
+        window.fetch = async (url) => {
+            const answer = await real(url);
+            if (!url.pathname.endsWith("healthz")) return answer;
+            window.fetch = real;
+            Object.defineProperty(document, "hidden", { value: true, configurable: true });
+            document.dispatchEvent(new Event("visibilitychange"));
+            setTimeout(resolve, 1500);
+            return answer;
+        };
+    })""")
+
+    assert page.title().startswith("This page is out of date")
+    page.evaluate("delete document.hidden")
+    expect(page.locator(".verdict")).to_have_class("verdict good")
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to mount an ext4 image")
+def test_a_reserve_is_labelled_and_the_percentage_is_that_of_df(page, serve, namespace, tmp_path):
+    image, point = tmp_path / "disk.img", tmp_path / "disk"
+    point.mkdir()
+    subprocess.run(["mkfs.ext4", "-q", "-m", "45", image, "64M"], check=True, capture_output=True)
+    namespace.run("mount", "-o", "loop", image, point)
+    namespace.path(point / "data").write_bytes(bytes(8 * MIB))
+    namespace.run("sync", "-f", point)
+    df = subprocess.check_output(namespace.command("df", "--output=pcent", point), text=True).split()[-1]
+    daemon = serve("--volume", point, config=ONLY_VOLUMES, namespace=namespace)
+    page.goto(daemon.url)
+
+    expect(page.locator(".pool .share")).to_have_text(f"{df[:-1]} % full")
+    expect(page.locator(".pool")).to_contain_text(re.compile(r"(29|30)\.\d MiB reserved"))
+    table = headroom("status", "--url", daemon.url).stdout
+    assert f" {df} " in table
+    assert "RESERVED" in table
+
+
+def test_one_set_of_413s_has_one_card_and_commands_are_set_as_code(page, tmp_path):
+    with trouble_in(tmp_path, "a`b`c") as trouble:
+        trouble.send_requests(times=20)
+        trouble.fail()
+        page.goto(trouble.daemon.url)
+
+        card = page.locator(".alert", has_text="got HTTP 413")
+        expect(card.first).to_contain_text("Also firing for this: HeadroomRequestsRejected")
+        expect(card).to_have_count(1)
+        expect(page.locator(".failure code").first).to_be_visible()
+        assert not re.search(r"\s`", page.locator("main").inner_text())
+        expect(section(page, "Alerts")).to_contain_text("a`b`c")
+        assert headroom("status", "--url", trouble.daemon.url).stdout.count("got HTTP 413") == 1
+
+
+def test_a_cgroup_fills_and_its_kill_is_reported_above_the_pools(page, serve, spawn, tmp_path):
+    cgroup, worker = StagedCgroup(tmp_path / "cgroup.json"), spawn("sleep", "600")
+    cgroup.set(GIB, 0)
+    daemon = serve("--pid", worker.pid, config=ONLY_VOLUMES, prefix=cgroup.prefix)
+    page.set_viewport_size({"width": 360, "height": 640})
+    page.goto(daemon.url)
+    [name] = daemon.wait_for(lambda: [each["name"] for each in daemon.status()["workers"]])
+
+    used = 0
+    while f"cgroup {POOL.name} runs out in" not in page.title():
+        used += 4 * MIB
+        assert used < GIB
+        cgroup.set(GIB, used)
+        time.sleep(0.05)
+    cgroup.set(GIB, GIB)
+    expect(page.locator(".pool")).to_contain_text("has run out")
+    worker.kill()
+    worker.wait()
+    cgroup.set(GIB, 0, kills=1)
+
+    killed = rf"cgroup {POOL.name} ran out \d+ s ago, at its limit of 1.00 GiB: {name} was killed"
+    expect(page.locator(".verdict")).to_contain_text(re.compile(killed))
+    assert page.locator(".failure").bounding_box()["y"] < page.locator(".pool").bounding_box()["y"]
+    page.locator(".verdict a", has_text="was killed").click()
+    expect(page.locator(".failure[aria-current]")).to_contain_text("the kernel killed worker")
+    expect(page.locator(".failure summary")).to_be_in_viewport()
 
 
 def test_history_follows_the_first_request(calm):

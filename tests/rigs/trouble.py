@@ -65,9 +65,9 @@ class Trouble:
         self.daemon.wait_until_listening()
         self.daemon.wait_for(lambda: self.daemon.metric("headroom_capacity_bytes", kind="volume"))
 
-    def send_requests(self, path="/embed"):
+    def send_requests(self, path="/embed", times=1):
         with self._access_log.open("a") as log:
-            for size, status in ((4000, 200), (1_900_000, 200), (2_400_000, 413)):
+            for size, status in ((4000, 200), (1_900_000, 200), (2_400_000, 413)) * times:
                 line = {"method": "POST", "path": path, "status": status, "request_body_bytes": size}
                 print(json.dumps(line), file=log)
 

@@ -23,3 +23,5 @@ class Report:
     log_drops: int = 0
     log_blocked: bool = False
     reload_failed: bool = False
+    started_at: float | None = None  # The time of the daemon's first snapshot.
+    samples: int = 0  # Taken since then, this one included.

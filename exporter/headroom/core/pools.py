@@ -48,6 +48,15 @@ class Pool:
             set_missing_fields(self, _pool_fields(self.id))
 
     @property
+    def full_percent(self) -> int:
+        """How full it is. A volume's is that of `df`, which leaves the reserve out and rounds up."""
+        if self.available <= 0 or self.capacity <= 0:
+            return 100
+        if self.id.kind == "volume":
+            return -(-100 * self.used // (self.used + self.available))
+        return max(0, 100 * (self.capacity - self.available) // self.capacity)
+
+    @property
     def is_budget(self) -> bool:
         return self.budget_directory is not None
 

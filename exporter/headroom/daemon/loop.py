@@ -178,6 +178,8 @@ class Daemon:
             log_drops=self._log_handler.dropped,
             log_blocked=self._log_handler.is_blocked,
             reload_failed=self._reload_failed,
+            started_at=self._report.started_at if self._report else snapshot.time,
+            samples=self._report.samples + 1 if self._report else 1,
         )
         for episode in changes:
             log_alert(episode)

@@ -2,6 +2,7 @@
 
 import math
 import socket
+from typing import Literal
 
 import msgspec
 
@@ -15,6 +16,12 @@ from headroom.core.pools import HOST_MEMORY, Pool, PoolId
 from headroom.core.snapshot import Snapshot
 from headroom.core.text import printable
 from headroom.core.workers import Worker
+
+# Until both have passed, a trend may not have shown, and a source may not have given its first answer.
+WARM_UP_SECONDS = 6.0
+WARM_UP_SAMPLES = 8
+
+Easing = Literal["room_is_back", "stopped", "slowed"]
 
 
 class PoolStatus(msgspec.Struct, frozen=True, kw_only=True):
@@ -34,6 +41,11 @@ class PoolStatus(msgspec.Struct, frozen=True, kw_only=True):
     parts: dict[str, int] = {}
     info: dict[str, str] = {}
     workers: dict[str, int] = {}
+    full_percent: int | None = None  # For a volume, as `df` gives it.
+    reserved: int | None = None  # Of a volume's capacity, what is neither used nor available.
+    next_step: int | None = None  # What the next step of a staircase would take, if it would not fit.
+    eased: Easing | None = None  # Why a fill that raised an alert has no countdown now.
+    loading_what_fits: bool = False  # It is being filled on purpose, so its trend raises no alert.
 
     @property
     def free_share(self) -> float | None:
@@ -81,6 +93,8 @@ class Status(msgspec.Struct, frozen=True, kw_only=True):
     sources: list[SourceStatus]
     requests: RequestsView
     fit: FitView
+    watched_seconds: float | None = None  # Since headroom started.
+    warming_up: bool = False  # It is too early for the lack of an alert to mean anything.
 
 
 def encode_status(status: Status) -> bytes:
@@ -93,6 +107,7 @@ def build_status(report: Report) -> Status:
     pools = [_pool(pool, report) for pool in snapshot.pools.values()]
     pools += [PoolStatus(kind=p.kind, pool=p.name, unit=p.unit) for p in sorted(snapshot.unknown_pools)]
     paging = {e.finding.pool for e in report.firing if e.finding.alert.severity == "critical"}
+    watched = None if report.started_at is None else snapshot.time - report.started_at
     return Status(
         version=__version__,
         host=printable(socket.gethostname()),
@@ -102,6 +117,8 @@ def build_status(report: Report) -> Status:
         ready=report.failures.readiness.is_ready(snapshot.time),
         workers=[_worker(worker, snapshot) for worker in snapshot.workers],
         alerts=[_alert(episode, report.wall_offset) for episode in report.firing],
+        watched_seconds=watched,
+        warming_up=watched is not None and (watched < WARM_UP_SECONDS or report.samples < WARM_UP_SAMPLES),
         fit=report.assessment.fit,
         requests=report.assessment.requests,
         sources=[
@@ -111,11 +128,12 @@ def build_status(report: Report) -> Status:
     )
 
 
-def _tightness(pool: PoolStatus, paging: set[PoolId | None]) -> tuple[bool, bool, bool, float, float]:
+def _tightness(pool: PoolStatus, paging: set[PoolId | None]) -> tuple[bool, bool, bool, float, int, float]:
     """Paging, then unknown, then the soonest to run out, then the least room; read-only pools last."""
     is_paging = any(other == (pool.kind, pool.pool, pool.unit) for other in paging)
     soon = pool.seconds_left if pool.seconds_left is not None else math.inf
-    return not is_paging, pool.free_share is not None, pool.read_only, soon, pool.free_share or 0.0
+    fullness = -(pool.full_percent or 0), pool.free_share or 0.0
+    return not is_paging, pool.free_share is not None, pool.read_only, soon, *fullness
 
 
 def _pool(pool: Pool, report: Report) -> PoolStatus:
@@ -135,6 +153,9 @@ def _pool(pool: Pool, report: Report) -> PoolStatus:
         parts=dict(pool.parts),
         info={key: printable(value) for key, value in pool.info.items()},
         workers=dict(report.snapshot.shares.get(pool.id, {})),
+        full_percent=pool.full_percent,
+        reserved=max(0, pool.capacity - pool.used - pool.available) if pool.id.kind == "volume" else None,
+        loading_what_fits=pool.id in report.assessment.will_fit,
     )
 
 

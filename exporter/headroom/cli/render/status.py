@@ -18,6 +18,7 @@ BAR_CELLS = 14
 INODES_SHOWN_BELOW = 0.5  # Share free. Roomier inode pools would double the table and say nothing.
 PIPED_WIDTH = 120
 _COLOURS = {"critical": "red", "warning": "yellow"}
+_EASED = {"room_is_back": "room is back", "stopped": "fill stopped", "slowed": "not soon"}
 
 
 def print_status(status: Status) -> None:
@@ -38,13 +39,18 @@ def _blocks(status: Status, blocks: bool) -> Iterator[RenderableType]:
         yield _demands(demands)
     if status.requests.endpoints:
         yield _requests(status.requests)
+    alike: dict[tuple[str, ...], list[AlertStatus]] = {}  # A warning and its page may have the same words.
     for alert in status.alerts:
-        yield _alert(alert, status.time)
+        alike.setdefault((alert.description, *alert.labels.values()), []).append(alert)
+    for alert, *others in alike.values():
+        yield _alert(alert, others, status.time)
     for failure in status.failures:
         summary, *details = report_lines(failure)
         yield Group(Text(f"FAILURE {summary}", "bold"), *(Padding.indent(Text(line), 2) for line in details))
     lines = [Text(printable(f"{s.source} is down: {s.error}"), "red") for s in status.sources if not s.up]
     lines += [Text(printable(f"{s.source}: {note}"), "dim") for s in status.sources for note in s.notes]
+    if status.warming_up:
+        lines.append(Text("headroom has just started, so it is too early to tell what is filling.", "dim"))
     if lines:
         yield Text("\n").join(lines)
 
@@ -58,12 +64,14 @@ def _figure(title: str) -> Column:
 
 
 def _pools(status: Status, blocks: bool) -> Table:
+    has_reserve = any(pool.reserved for pool in status.pools)
     table = _table(
         Column("KIND", no_wrap=True),
         Column("POOL", overflow="fold"),
         Column("FULL", no_wrap=True),
         _figure("AVAILABLE"),
         _figure("CAPACITY"),
+        *([_figure("RESERVED")] if has_reserve else []),
         Column("RUNS OUT", no_wrap=True),
     )
     for pool in status.pools:
@@ -73,17 +81,17 @@ def _pools(status: Status, blocks: bool) -> Table:
         if pool.unit == "inodes" and not severity and (share is None or share >= INODES_SHOWN_BELOW):
             continue
         if share is None:
-            table.add_row(pool.kind, name, Text("unknown", "red"), "?", "?", "?")
+            table.add_row(pool.kind, name, Text("unknown", "red"), *"?" * (len(table.columns) - 3))
             continue
+        # A daemon of an earlier release gives no percentage.
+        full = 1 - share if pool.full_percent is None else pool.full_percent / 100
+        amounts = [pool.available, pool.capacity, *([pool.reserved or None] if has_reserve else [])]
         table.add_row(
             pool.kind,
             name,
-            _bar(1 - share, _COLOURS.get(severity, "green"), blocks),
-            *(
-                format_size(n) if pool.unit == "bytes" else f"{n:,}"
-                for n in (pool.available or 0, pool.capacity or 0)
-            ),
-            Text(_runs_out(pool), _COLOURS.get(severity, "")),
+            _bar(full, _COLOURS.get(severity, "green"), blocks),
+            *("-" if n is None else format_size(n) if pool.unit == "bytes" else f"{n:,}" for n in amounts),
+            Text(_runs_out(pool, status.warming_up), _COLOURS.get(severity, "")),
         )
     return table
 
@@ -106,12 +114,16 @@ def _bar(share: float, colour: str, blocks: bool) -> Text:
     return Text.assemble((full * filled, colour), (empty * (BAR_CELLS - filled), "dim"), f" {share:4.0%}")
 
 
-def _runs_out(pool: PoolStatus) -> str:
+def _runs_out(pool: PoolStatus, warming_up: bool) -> str:
     if pool.read_only:
         return "read-only"
     if pool.available == 0:
         return "now"
-    return "-" if pool.seconds_left is None else f"in {format_duration(pool.seconds_left)}"
+    if pool.seconds_left is not None:
+        return f"in {format_duration(pool.seconds_left)}"
+    if pool.next_step is not None:
+        return "at the next step"
+    return _EASED[pool.eased] if pool.eased else "?" if warming_up else "-"
 
 
 def _workers(status: Status) -> Table:
@@ -172,7 +184,7 @@ def _requests(view: RequestsView) -> Table:
     return table
 
 
-def _alert(alert: AlertStatus, now: float) -> Table:
+def _alert(alert: AlertStatus, alike: list[AlertStatus], now: float) -> Table:
     grid = Table.grid()
     grid.add_row(
         Text.assemble(
@@ -181,6 +193,7 @@ def _alert(alert: AlertStatus, now: float) -> Table:
                 f"bold {_COLOURS.get(alert.severity, '')}",
             ),
             (f"  for {format_duration(max(1, now - alert.start))}", "dim"),
+            (printable("".join(f", with {other.alert}" for other in alike)), "dim"),
         )
     )
     for line in (alert.description, *(f"- {remedy}" for remedy in alert.remedies)):

@@ -10,6 +10,10 @@ const builder = (namespace) => (tag, attributes, ...children) => {
 export const html = builder("http://www.w3.org/1999/xhtml");
 export const svg = builder("http://www.w3.org/2000/svg");
 
+// A sentence of the daemon's, with each `command` set as code. A backtick inside a word is part of a name.
+export const prose = (text) =>
+  text.split(/(?<=^|[\s(])`(.+?)`(?=$|[\s).,;:])/).map((part, index) => (index % 2 ? html("code", {}, part) : part));
+
 // Changes only what differs, so that a selection, the focus and an opened report outlive a refresh.
 export function update(parent, wanted) {
   const keys = new Set(wanted.map(keyOf));

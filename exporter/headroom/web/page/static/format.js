@@ -12,6 +12,7 @@ export function size(bytes) {
 
 export const count = (number) => number.toLocaleString("en");
 export const amount = (number, unit) => (unit === "bytes" ? size(number) : `${count(number)} ${unit}`);
+export const plural = (number, noun) => `${number} ${noun}${number === 1 ? "" : "s"}`;
 export const percent = (share) => `${Math.floor(100 * share)} %`;
 export const moment = (time) => new Date(1000 * time).toLocaleString([], { timeZoneName: "short" });
 
@@ -28,4 +29,4 @@ const KINDS = { gpu: "GPU", neuron: "Neuron", host: "Host", cgroup: "cgroup", vo
 
 export const poolKey = ({ kind, pool, unit = "bytes" }) => JSON.stringify([kind, pool, unit]);
 export const poolName = ({ kind, pool, unit = "bytes" }) =>
-  `${KINDS[kind]} ${pool}${unit === "bytes" ? "" : ` (${unit})`}`;
+  `${KINDS[kind] ?? kind} ${pool}${unit === "bytes" ? "" : ` (${unit})`}`;

@@ -1,9 +1,10 @@
 // Asks the daemon, draws the page, and asks again.
 
+import { linkedCard } from "./anchors.js";
 import { html, update } from "./dom.js";
 import { moment, poolKey } from "./format.js";
 import { poolCards } from "./pools.js";
-import { alertCard, failureCard } from "./reports.js";
+import { alertCards, failureCard, isRecent } from "./reports.js";
 import { modelTable, requestTable, sourceTable, workerTable } from "./tables.js";
 import { verdict } from "./verdict.js";
 
@@ -16,31 +17,48 @@ let status = null;
 let problem = null; // Why `status` cannot be trusted.
 let history = new Map();
 let historyDue = 0;
-let refreshing = false;
+let request = null; // Aborts the one in flight.
+let answeredAt = 0;
+let span = "auto";
+let isLinkPending = true; // The card that the address names has not been shown yet.
 
 // Relative, for proxies that add a prefix; without credentials, which fetch refuses in a URL.
-const get = (path) =>
-  fetch(new URL(path, location.origin + location.pathname), { signal: AbortSignal.timeout(TIMEOUT_MS) });
+const get = (path, signal) => fetch(new URL(path, location.origin + location.pathname), { signal });
 
-async function getJson(path) {
-  const response = await get(path);
+async function getJson(path, signal) {
+  const response = await get(path, signal);
   if (!response.ok) throw new Error(`HTTP ${response.status}`);
   return response.json();
 }
 
 async function refresh() {
-  if (refreshing || document.hidden) return;
-  refreshing = true;
+  // Timers stop while a laptop sleeps, and no event says that it has woken.
+  if (status && !problem && Date.now() - answeredAt > TIMEOUT_MS + 2 * REFRESH_MS) distrust("It was suspended.");
+  if (request || document.hidden) return;
+  const own = (request = new AbortController());
+  const timer = setTimeout(() => own.abort(new Error("timed out")), TIMEOUT_MS);
   try {
     // The daemon judges the age of its own sample, since this browser's clock may be wrong.
-    const [latest, health] = await Promise.all([getJson("api/v1/status"), get("healthz")]);
+    const [latest, health] = await Promise.all([getJson("api/v1/status", own.signal), get("healthz", own.signal)]);
     const reason = (await health.text()).trim().slice(0, 200);
+    if (request !== own) return;
+    answeredAt = Date.now();
     [status, problem] = [latest, health.ok ? null : `headroom is not sampling: ${reason}.`];
     refreshHistory();
   } catch (error) {
+    if (request !== own) return;
     problem = `headroom does not answer (${error.message}).`;
+  } finally {
+    clearTimeout(timer);
   }
-  refreshing = false;
+  request = null;
+  draw();
+}
+
+// An answer to a request from before now must not clear the doubt.
+function distrust(reason) {
+  request?.abort();
+  [request, problem] = [null, reason];
   draw();
 }
 
@@ -48,31 +66,36 @@ async function refresh() {
 async function refreshHistory() {
   if (performance.now() < historyDue) return;
   historyDue = performance.now() + HISTORY_MS;
-  const { pools } = await getJson("api/v1/history").catch(() => ({ pools: [] }));
+  const { pools } = await getJson("api/v1/history", AbortSignal.timeout(TIMEOUT_MS)).catch(() => ({ pools: [] }));
   if (pools.length) history = new Map(pools.map((pool) => [poolKey(pool), pool.used]));
   else historyDue = 0;
 }
 
-const section = (title, content, aside) =>
+const section = (id, title, content, aside) =>
   [content].flat().some(Boolean) &&
-  html("section", { "data-key": title, "aria-label": title }, html("header", {}, html("h2", {}, title), aside), content);
+  html("section", { id, "data-key": id, "aria-label": title }, html("header", {}, html("h2", {}, title), aside), content);
 
 function sections() {
   const asked = location.hash.slice(1);
-  const chosen = Object.hasOwn(SPANS, asked) ? asked : "auto";
-  const spans = Object.keys(SPANS).map((name) => html("a", { href: `#${name}`, "aria-current": name === chosen }, name));
+  if (Object.hasOwn(SPANS, asked)) span = asked;
+  const spans = Object.keys(SPANS).map((name) => html("a", { href: `#${name}`, "aria-current": name === span }, name));
+  const cards = status.failures.map((failure, index) => failureCard(failure, status.time, index === 0));
+  const failures = section("failures", "Failures", cards);
+  const hasJustFailed = status.failures.some((failure) => isRecent(failure, status.time));
   return [
-    section("Alerts", status.alerts.map((alert) => alertCard(alert, status.time))),
+    section("alerts", "Alerts", alertCards(status)),
+    hasJustFailed && failures,
     section(
+      "pools",
       "Pools, tightest first",
-      status.pools.length > 0 && html("div", { class: "pools" }, poolCards(status, history, SPANS[chosen])),
+      status.pools.length > 0 && html("div", { class: "pools" }, poolCards(status, history, SPANS[span])),
       html("nav", { "aria-label": "History shown" }, spans),
     ),
-    section("Failures", status.failures.map((failure, index) => failureCard(failure, status.time, index === 0))),
-    section("Models", modelTable(status.fit)),
-    section("Workers", workerTable(status.workers)),
-    section("Request sizes", requestTable(status.requests, status.alerts)),
-    section("Sources", sourceTable(status.sources)),
+    !hasJustFailed && failures,
+    section("models", "Models", modelTable(status.fit)),
+    section("workers", "Workers", workerTable(status.workers)),
+    section("requests", "Request sizes", requestTable(status.requests, status.alerts)),
+    section("sources", "Sources", sourceTable(status.sources)),
   ];
 }
 
@@ -87,9 +110,10 @@ function draw() {
 }
 
 function drawPage() {
-  const { style, title, detail } = verdict(status, problem);
-  document.title = [title, status?.host, "headroom"].filter(Boolean).join(" · ");
+  const { style, lead, others, detail } = verdict(status, problem);
+  document.title = [lead.title, status?.host, "headroom"].filter(Boolean).join(" · ");
   const link = (path, text) => html("a", { href: path }, text);
+  const concern = ({ title, anchor }) => (anchor ? link(`#${anchor}`, title) : title);
   update(document.getElementById("page"), [
     html(
       "header",
@@ -99,7 +123,13 @@ function drawPage() {
       html("bdi", {}, status?.host),
       html("time", {}, status && `sampled ${moment(status.time)}`),
     ),
-    html("div", { class: `verdict ${style}` }, html("h1", { "aria-live": "polite" }, title), html("p", {}, detail)),
+    html(
+      "div",
+      { class: `verdict ${style}` },
+      html("h1", { "aria-live": "polite" }, concern(lead)),
+      others.length > 0 && html("ul", {}, others.map((other) => html("li", { class: other.style }, concern(other)))),
+      html("p", {}, detail),
+    ),
     html("main", { class: problem ? "stale" : "" }, status && sections()),
     html(
       "footer",
@@ -109,15 +139,27 @@ function drawPage() {
       link("api/v1/status", "JSON"),
     ),
   ]);
+  showLinkedCard();
+}
+
+// The browser looks for a fragment's target as it loads, which is before there are any cards.
+function showLinkedCard() {
+  const card = linkedCard(location.hash.slice(1));
+  card?.setAttribute("aria-current", "location");
+  if (!card || !isLinkPending) return;
+  isLinkPending = false;
+  if (card instanceof HTMLDetailsElement) card.open = true;
+  card.scrollIntoView({ block: "nearest" });
 }
 
 // A hidden tab asks nothing, so what it shows, and its title, stop being true.
 document.addEventListener("visibilitychange", () => {
-  if (document.hidden) {
-    problem = "It paused while its tab was hidden.";
-    draw();
-  } else refresh();
+  if (document.hidden) distrust("It paused while its tab was hidden.");
+  else refresh();
 });
-addEventListener("hashchange", () => status && draw());
+addEventListener("hashchange", () => {
+  isLinkPending = true;
+  if (status) draw();
+});
 setInterval(refresh, REFRESH_MS);
 refresh();

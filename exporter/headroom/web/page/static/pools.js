@@ -1,20 +1,21 @@
 // One card for each pool, in the daemon's order: tightest first.
 
+import { poolAnchor } from "./anchors.js";
 import { chart } from "./chart.js";
 import { html } from "./dom.js";
-import { amount, duration, percent, poolKey, poolName, range, size } from "./format.js";
+import { amount, duration, poolKey, poolName, range, size } from "./format.js";
 
-const ROOMY_INODES = 0.5; // With this share free, they are a line on their volume's card.
+const ROOMY_INODES_PERCENT = 50; // Up to this full, they are a line on their volume's card.
 const SHORTEST_SPAN = 30;
 const CALM_SPAN = 3600;
 const SPAN_PER_FORECAST = 3;
 
-const fullness = (pool) => (pool.capacity ? 1 - pool.available / pool.capacity : 1);
+const EASED = { room_is_back: "the room is back", stopped: "stopped filling", slowed: "no longer urgent" };
 
 export function poolCards(status, history, span) {
   const severity = (pool) => status.alerts.find((alert) => poolKey(alert.labels) === poolKey(pool))?.severity;
   const isQuiet = (pool) =>
-    pool.available !== null && pool.seconds_left === null && !severity(pool) && fullness(pool) <= 1 - ROOMY_INODES;
+    pool.available !== null && pool.seconds_left === null && !severity(pool) && pool.full_percent <= ROOMY_INODES_PERCENT;
   const folded = new Map(status.pools.filter((p) => p.unit === "inodes" && isQuiet(p)).map((p) => [poolKey(p), p]));
   const demands = status.fit.loads.flatMap((load) => load.demands);
   demands.sort((a, b) => b.required_bytes - a.required_bytes);
@@ -23,6 +24,7 @@ export function poolCards(status, history, span) {
     .map((pool) =>
       card(pool, {
         now: status.time,
+        isWarmingUp: status.warming_up,
         span,
         points: history.get(poolKey(pool)) ?? [],
         severity: severity(pool),
@@ -32,7 +34,7 @@ export function poolCards(status, history, span) {
     );
 }
 
-function card(pool, { now, span, points, severity, inodes, demand }) {
+function card(pool, { now, isWarmingUp, span, points, severity, inodes, demand }) {
   const known = pool.available !== null;
   const { used, seconds_left: left, seconds_left_low: low, seconds_left_high: high } = pool;
   const namedByPath = pool.kind === "volume" || pool.kind === "cgroup";
@@ -40,17 +42,19 @@ function card(pool, { now, span, points, severity, inodes, demand }) {
   const about = [what, pool.kind === "cgroup" && "cgroup", pool.info.model, pool.info.fstype].filter(Boolean);
   const isShort = known && demand?.verdict === "does_not_fit";
   const needed = demand?.required_bytes;
-  const state = outlook(pool) ?? (isShort ? "model will not fit" : severity ? "alert firing" : "not forecast to fill");
+  const quiet = isWarmingUp ? "too early to tell" : "not forecast to fill";
+  const state = outlook(pool) ?? (isShort ? "model will not fit" : severity ? (EASED[pool.eased] ?? "alert firing") : quiet);
   const facts = known && [
     `${amount(used, pool.unit)} used`,
+    pool.reserved > 0 && `${amount(pool.reserved, pool.unit)} reserved by the filesystem`,
     pool.peak_used !== null && `peak ${amount(pool.peak_used, pool.unit)}`,
-    inodes && `inodes ${percent(fullness(inodes))}`,
+    inodes && `inodes ${inodes.full_percent} %`,
     needed > 0 && `a model needs at least ${size(needed)} more`,
     left > 0 && duration(low) !== duration(high) && `${range(low, high, duration)} left`,
   ];
   return html(
     "article",
-    { class: `card pool ${known ? (severity ?? "calm") : "unknown"}`, "data-key": poolKey(pool) },
+    { class: `card pool ${known ? (severity ?? "calm") : "unknown"}`, id: poolAnchor(pool), "data-key": poolKey(pool) },
     html(
       "header",
       {},
@@ -63,10 +67,10 @@ function card(pool, { now, span, points, severity, inodes, demand }) {
           "p",
           { class: "figure" },
           html("strong", {}, amount(pool.available, pool.unit)),
-          html("span", {}, `available of ${amount(pool.capacity, pool.unit)}`),
-          html("span", { class: "share" }, `${percent(fullness(pool))} full`),
+          html("span", {}, `available of ${amount(pool.capacity - (pool.reserved ?? 0), pool.unit)}${pool.reserved ? " usable" : ""}`),
+          html("span", { class: "share" }, `${pool.full_percent} % full`),
         )
-      : html("p", { class: "figure" }, html("strong", {}, "No reading"), html("span", {}, "its source is down")),
+      : html("p", { class: "figure" }, html("strong", {}, "No reading"), html("span", {}, "see Sources, below")),
     chart({
       points: known ? [...points.filter(([time]) => time < now), [now, used]] : points,
       now,
@@ -88,10 +92,10 @@ function suitableSpan(left, recorded) {
 }
 
 // Null if there is nothing to say.
-export function outlook(pool) {
+function outlook(pool) {
   if (pool.available === null) return "unknown";
   if (pool.read_only) return "read-only";
   if (pool.available === 0) return "has run out";
-  if (pool.seconds_left === null) return null;
+  if (pool.seconds_left === null) return pool.next_step === null ? null : "next step will not fit";
   return pool.seconds_left ? `runs out in ${duration(pool.seconds_left)}` : "running out now";
 }

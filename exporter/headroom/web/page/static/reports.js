@@ -1,17 +1,39 @@
 // Alerts and failure reports, each with what to do.
 
+import { alertAnchor, failureAnchor } from "./anchors.js";
 import { chart } from "./chart.js";
-import { html } from "./dom.js";
-import { amount, duration, moment, poolName } from "./format.js";
+import { html, prose } from "./dom.js";
+import { amount, duration, moment, poolKey, poolName } from "./format.js";
+
+const RECENT_SECONDS = 3600;
+
+export const isRecent = (failure, now) => now - failure.last_time < RECENT_SECONDS;
+
+// The report behind an alert, if it is of a failure.
+export const failureOf = ({ labels }, { failures }) =>
+  failures.find(
+    ({ cause, certainty, usage }) =>
+      cause === labels.cause && certainty !== "possible" && poolKey(usage ?? {}) === poolKey(labels),
+  );
 
 const list = (title, lines, style = "") =>
   lines.length > 0 &&
   html("div", { class: `list ${style}` }, html("h4", {}, title), html("ul", {}, lines.map((line) => html("li", {}, line))));
 
-export const alertCard = (alert, now) =>
+// A warning that has become a page says the same in the same words, so the two share the page's card.
+export function alertCards(status) {
+  const alike = new Map();
+  for (const alert of status.alerts) {
+    const key = JSON.stringify([alert.labels, alert.description]);
+    alike.set(key, [...(alike.get(key) ?? []), alert]);
+  }
+  return [...alike.values()].map(([alert, ...others]) => alertCard(alert, others, failureOf(alert, status), status.time));
+}
+
+const alertCard = (alert, others, failure, now) =>
   html(
     "article",
-    { class: `card alert ${alert.severity}`, "data-key": JSON.stringify([alert.alert, alert.labels]) },
+    { class: `card alert ${alert.severity}`, id: alertAnchor(alert), "data-key": alertAnchor(alert) },
     html(
       "div",
       {},
@@ -22,9 +44,10 @@ export const alertCard = (alert, now) =>
         html("h3", {}, alert.alert),
         html("time", { title: moment(alert.start) }, `for ${duration(now - alert.start)}`),
       ),
-      html("p", {}, alert.description),
+      html("p", {}, prose(alert.description), failure && [" ", html("a", { href: `#${failureAnchor(failure)}` }, "See the report")]),
+      others.length > 0 && html("small", {}, `Also firing for this: ${others.map((other) => other.alert).join(", ")}`),
     ),
-    list("What to change", alert.remedies, "remedies"),
+    !failure && list("What to change", alert.remedies.map(prose), "remedies"),
   );
 
 export function failureCard(failure, now, isNewest) {
@@ -37,10 +60,10 @@ export function failureCard(failure, now, isNewest) {
     failure.previous_run && "before headroom last started",
   ];
   const holders = Object.entries(usage?.workers ?? {}).map(([name, held]) => `${name}: ${amount(held, usage.unit)}`);
-  const key = JSON.stringify([failure.cause, Math.round(failure.time), failure.worker, usage?.pool]);
+  const id = failureAnchor(failure);
   return html(
     "details",
-    { class: "card failure critical", "data-key": key, ...(isNewest && { open: "" }) },
+    { class: "card failure critical", id, "data-key": id, ...(isNewest && { open: "" }) },
     html("summary", {}, html("strong", {}, failure.summary), html("time", {}, `${duration(now - failure.last_time)} ago`)),
     html("ul", { class: "facts" }, notes.filter(Boolean).map((note) => html("li", {}, note))),
     html(
@@ -51,7 +74,7 @@ export function failureCard(failure, now, isNewest) {
         {},
         list("Evidence", failure.evidence),
         list("Held by", holders),
-        list("What to change", failure.remedies, "remedies"),
+        list("What to change", failure.remedies.map(prose), "remedies"),
       ),
       usage && lastMinute(usage),
     ),

@@ -1,14 +1,14 @@
 // Workers, model demand, request limits and sources.
 
 import { meter } from "./chart.js";
-import { html } from "./dom.js";
+import { html, prose } from "./dom.js";
 import { count, percent, poolName, range, size } from "./format.js";
 
 const UNKNOWN = "unknown";
 const VERDICTS = { fits: "good", tight: "warning", does_not_fit: "critical", unknown: "unknown" };
 
 const pill = (style, text) => html("span", { class: `pill ${style}` }, text);
-const note = (text) => text && html("small", {}, text);
+const note = (text) => text && html("small", {}, prose(text));
 const sizeIfKnown = (bytes) => (bytes === null || bytes === undefined ? UNKNOWN : size(bytes));
 
 // On a phone each row becomes a block, and each cell shows its column's title.
@@ -57,7 +57,7 @@ export function modelTable({ loads, kv_cache: cache }) {
       sizeIfKnown(demand.available_bytes),
       pill(VERDICTS[demand.verdict], demand.verdict.replaceAll("_", " ")),
     ]);
-    if (load.problem) rows.push([model(), html("p", { class: "prose" }, load.problem), UNKNOWN, "–", pill(UNKNOWN, UNKNOWN)]);
+    if (load.problem) rows.push([model(), html("p", { class: "prose" }, prose(load.problem)), UNKNOWN, "–", pill(UNKNOWN, UNKNOWN)]);
     return rows.length ? rows : [[model(), "–", "–", "–", "–"]];
   });
   return [
@@ -94,6 +94,6 @@ export const sourceTable = (sources) =>
       .map((source) => [
         html("bdi", {}, source.source),
         source.up ? pill("calm", "up") : pill("unknown", "down"),
-        [source.error, ...source.notes].filter(Boolean).map((line) => html("p", { class: "prose" }, line)),
+        [source.error, ...source.notes].filter(Boolean).map((line) => html("p", { class: "prose" }, prose(line))),
       ]),
   );
