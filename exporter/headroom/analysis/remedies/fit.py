@@ -202,7 +202,13 @@ def disk_remedies(demands: Sequence[Demand], writes: Sequence[Write], volumes: S
                     "by a setting, a symlink or a mount."
                 )
                 break
-        remedies.append(
-            f"Free {format_size(_round_up(demand.shortfall))} on {demand.pool}, or grow it by that."
-        )
+        remedies.append(_make_room(demand, own[-1].volume))
     return remedies
+
+
+def _make_room(demand: Demand, volume: Room | None) -> str:
+    short = format_size(_round_up(demand.shortfall))
+    if volume and demand.shortfall > volume.capacity - volume.available:
+        capacity = format_size(volume.capacity)
+        return f"Grow {demand.pool} by {short}: at {capacity}, it is too small even when empty."
+    return f"Free {short} on {demand.pool}, or grow it by that."
