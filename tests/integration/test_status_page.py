@@ -224,6 +224,48 @@ def test_a_fill_leads_despite_a_failure_and_a_source_that_is_down(page, serve, n
     expect(page.locator(".pool[aria-current]")).to_contain_text(str(second))
 
 
+def test_a_countdown_ends_when_the_fill_stops_and_when_the_room_is_back(page, serve, tmp_path):
+    cgroup = StagedCgroup(tmp_path / "cgroup.json")
+    cgroup.set(GIB, 0)
+    daemon = serve(config=ONLY_VOLUMES, prefix=cgroup.prefix)
+    page.goto(daemon.url)
+    used = 0
+    while not daemon.alerts("critical"):
+        used += 4 * MIB
+        assert used < GIB
+        cgroup.set(GIB, used)
+        time.sleep(0.05)
+
+    expect(page.locator("h1")).to_contain_text(f"cgroup {POOL.name} has stopped filling")
+    assert "runs out" not in page.locator("body").inner_text()
+    assert "fill stopped" in headroom("status", "--url", daemon.url).stdout
+    cgroup.set(GIB, 0)
+    expect(page.locator("h1")).to_have_text(f"cgroup {POOL.name} has room again: 1.00 GiB available")
+    assert "runs out" not in page.locator("body").inner_text()
+
+
+def test_a_staircase_is_told_by_its_next_step(page, calm):
+    status = calm.status()
+    pool = next(each for each in status["pools"] if each["unit"] == "bytes") | {"next_step": 9 * MIB}
+    labels = {"kind": "volume", "pool": pool["pool"]}
+    words = {"summary": "", "description": "", "remedies": []}
+    alert = {
+        "alert": "HeadroomNextStepWillNotFit",
+        "severity": "warning",
+        "labels": labels,
+        "start": 0,
+    } | words
+    page.route(
+        "**/api/v1/status", lambda route: route.fulfill(json=status | {"pools": [pool], "alerts": [alert]})
+    )
+    page.goto(calm.url)
+
+    expect(page.locator(".verdict.warning h1")).to_contain_text(
+        "8.00 MiB left, and its next step may take 9.00 MiB"
+    )
+    expect(page.locator(".pool")).to_contain_text("next step will not fit")
+
+
 def test_an_alerts_labels_make_a_link_to_its_card(page, serve, namespace, tmp_path):
     volumes = [namespace.tmpfs(tmp_path / f"a b&c#{number}", f"{number}m") for number in range(1, 7)]
     daemon = serve(config={"volumes": {"paths": volumes}, **ONLY_VOLUMES}, namespace=namespace)
@@ -331,9 +373,10 @@ def test_a_cgroup_fills_and_its_kill_is_reported_above_the_pools(page, serve, sp
     cgroup.set(GIB, 0, kills=1)
 
     killed = rf"cgroup {POOL.name} ran out \d+ s ago, at its limit of 1.00 GiB: {name} was killed"
-    expect(page.locator(".verdict")).to_contain_text(re.compile(killed))
+    expect(page.locator("h1")).to_have_text(re.compile(killed))
     assert page.locator(".failure").bounding_box()["y"] < page.locator(".pool").bounding_box()["y"]
-    page.locator(".verdict a", has_text="was killed").click()
+    expect(page.locator(".verdict")).not_to_contain_text(re.compile("runs out|running out"))
+    page.locator("h1 a").click()
     expect(page.locator(".failure[aria-current]")).to_contain_text("the kernel killed worker")
     expect(page.locator(".failure summary")).to_be_in_viewport()
 

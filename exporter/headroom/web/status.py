@@ -7,9 +7,11 @@ from typing import Literal
 import msgspec
 
 from headroom import __version__
+from headroom.alerts.catalogue.pools import ALERTS as POOL_ALERTS
 from headroom.alerts.state import Episode
 from headroom.analysis.failures.report import Failure
 from headroom.analysis.fit.tracker import FitView
+from headroom.analysis.forecast import Outlook
 from headroom.analysis.report import Report
 from headroom.analysis.requests import RequestsView
 from headroom.core.pools import HOST_MEMORY, Pool, PoolId
@@ -20,6 +22,8 @@ from headroom.core.workers import Worker
 # Until both have passed, a trend may not have shown, and a source may not have given its first answer.
 WARM_UP_SECONDS = 6.0
 WARM_UP_SAMPLES = 8
+
+_USAGE_ALERTS = frozenset(alert.name for alert in POOL_ALERTS)
 
 Easing = Literal["room_is_back", "stopped", "slowed"]
 
@@ -44,7 +48,7 @@ class PoolStatus(msgspec.Struct, frozen=True, kw_only=True):
     full_percent: int | None = None  # For a volume, as `df` gives it.
     reserved: int | None = None  # Of a volume's capacity, what is neither used nor available.
     next_step: int | None = None  # What the next step of a staircase would take, if it would not fit.
-    eased: Easing | None = None  # Why a fill that raised an alert has no countdown now.
+    eased: Easing | None = None  # Why an alert that is still open has lost its cause.
     loading_what_fits: bool = False  # It is being filled on purpose, so its trend raises no alert.
 
     @property
@@ -155,8 +159,27 @@ def _pool(pool: Pool, report: Report) -> PoolStatus:
         workers=dict(report.snapshot.shares.get(pool.id, {})),
         full_percent=pool.full_percent,
         reserved=max(0, pool.capacity - pool.used - pool.available) if pool.id.kind == "volume" else None,
+        next_step=outlook.next_step if outlook else None,
+        eased=_easing(pool, outlook, report) if outlook else None,
         loading_what_fits=pool.id in report.assessment.will_fit,
     )
+
+
+def _easing(pool: Pool, outlook: Outlook, report: Report) -> Easing | None:
+    """Why the pool's alerts have lost their cause, while they stay open for a scrape to see."""
+    if pool.available < outlook.floor:
+        return None
+    if outlook.room_is_back or (
+        outlook.least_available is not None and outlook.least_available < outlook.floor
+    ):
+        return "room_is_back"
+    if outlook.stopped:
+        return "stopped"
+    is_firing = any(
+        e.finding.pool == pool.id and e.finding.alert.name in _USAGE_ALERTS for e in report.firing
+    )
+    still_holds = any(finding.pool == pool.id for finding in report.assessment.findings)
+    return "slowed" if outlook.page_held_seconds is not None or (is_firing and not still_holds) else None
 
 
 def _worker(worker: Worker, snapshot: Snapshot) -> WorkerStatus:

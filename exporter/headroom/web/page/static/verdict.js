@@ -76,7 +76,7 @@ function* ofPools(status) {
       const words = left ? `runs out in ${duration(left)}` : "is running out now";
       const unalerted = left < IMMINENT_SECONDS ? "imminent" : left < SOON_SECONDS ? "soon" : "distant";
       const warned = left < IMMINENT_SECONDS ? "imminent" : "warned countdown";
-      const urgency = isPaging ? "paging countdown" : alert ? warned : unalerted;
+      const urgency = isPaging && !pool.eased ? "paging countdown" : alert ? warned : unalerted;
       yield concern(urgency, `${words}${alert ? "" : " at this pace"}: ${room} left`);
     } else if (alert && pool.next_step !== null) {
       yield concern(isPaging ? "paging" : "warned", `has ${room} left, and its next step may take ${amount(pool.next_step, pool.unit)}`);
