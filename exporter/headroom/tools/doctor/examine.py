@@ -72,13 +72,12 @@ def _sample(config: Config) -> Snapshot:
         sources.append(ModelsSource(config.paths.proc, config.model))
     sampler = Sampler(sources, Clock())
     try:
-        sampler.sample(Source.deadline + 0.1)
-        # Again, now that the workers are known; and until each source has answered or is down.
-        while True:
-            snapshot = sampler.sample(Source.deadline + 0.1, everything=True)
-            if all(source.name in snapshot.sources for source in sources):
-                return snapshot
+        snapshot = sampler.sample(Source.deadline + 0.1)
+        while not all(source.name in snapshot.sources for source in sources):
             time.sleep(0.5)
+            snapshot = sampler.sample(Source.deadline + 0.1, everything=True)
+        # Again, now that each has answered or is down: the models are found from the workers.
+        return sampler.sample(ModelsSource.deadline + 0.1, everything=True)
     finally:
         sampler.close()
 
