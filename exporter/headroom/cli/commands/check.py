@@ -4,94 +4,74 @@ Reads headers only. MODEL is a folder, a file of weights, a shard index, a .tar.
 Hugging Face cache or a Hub id. It is compared with this machine, except where a flag gives a size.
 The `model` section of the configuration supplies MODEL and any setting that no flag gives.
 
-Exit status: 0 if it fits or is tight; 1 if it does not fit; 2 for bad input; 3 if that cannot be told.
+After `--` comes a server's own command, or a `docker run` of it, which is read and never run. MODEL then
+stands for the model that it names.
+
+  headroom check --gpu L40S -- [VAR=value]... COMMAND...
+  helm template . | headroom check --manifest - --instance g6e.xlarge --strict
+
+Exit status: 0 if it fits or is tight; 1 if it does not fit, or is tight with --strict; 2 for bad input;
+3 if that cannot be told. For a manifest, it is that of the worst server.
 """
 
 import argparse
-import glob
 import io
 import json
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import asdict, replace
-from itertools import takewhile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-import msgspec
-
-from headroom.analysis.fit.estimate import estimate
-from headroom.analysis.fit.machine import machine_of
-from headroom.analysis.fit.plan import Machine
-from headroom.analysis.fit.sizes import splits_evenly
-from headroom.cli.render.check import describe
+from headroom.cli.render.check import describe_result
 from headroom.cli.render.progress import ProgressLine
-from headroom.config.load import add_config_flag, load_config
-from headroom.config.model import ModelConfig
+from headroom.config.load import add_config_flag
 from headroom.core.errors import InputError
-from headroom.core.facts.models import Room, Write
-from headroom.core.launch import Launch, Plan
-from headroom.core.pools import HOST_MEMORY, Kind, PoolId
-from headroom.core.snapshot import Snapshot
-from headroom.core.units import flag_type, parse_size
-from headroom.core.weights import Model
-from headroom.servers.registry import SERVERS
-from headroom.servers.settings import DTYPES, MAX_CONTEXT, MAX_COUNT, parse_tokens
-from headroom.sources.sampler import sample_once
-from headroom.sources.volumes.mounts import volume_of
-from headroom.tools.check.launch import launch_of, read_local_file
-from headroom.weights.copies import still_to_copy
-from headroom.weights.files import format_of
-from headroom.weights.hub import read_hub_model
-from headroom.weights.local import ARCHIVE_SUFFIXES, HUB_ID, cache_folder, hub_cache, read_model
+from headroom.core.units import flag_type
+from headroom.servers.registry import SERVERS, recognise
+from headroom.servers.settings import DTYPES
+from headroom.tools.check.checker import Checker
+from headroom.tools.check.options import OPTION_PARSERS, CheckOptions
 
 EXIT_STATUS = {"fits": 0, "tight": 0, "does_not_fit": 1, "unknown": 3}
-
-
-def _count(text: str) -> int:
-    if not (text.isascii() and text.isdigit() and len(text) < 9 and 1 <= int(text) <= MAX_COUNT):
-        raise ValueError(f"must be a whole number from 1 to {MAX_COUNT}")
-    return int(text)
-
-
-def _tokens(text: str) -> int:
-    if (tokens := parse_tokens(text)) is None:
-        raise ValueError(f"must be a number of tokens from 1 to {MAX_CONTEXT:,}, like 8192 or 32K")
-    return tokens
-
-
-def _fraction(text: str) -> float:
-    fraction = float(text[:-1]) / 100 if text.endswith("%") else float(text)
-    if not 0 < fraction <= 1:
-        raise ValueError("must be above 0 and at most 1, like 0.9")
-    return fraction
 
 
 def _accept_command(parser: argparse.ArgumentParser) -> None:
     """Put the words after `--` in `command`. Left to itself, argparse would take the first for MODEL."""
     parse = parser.parse_known_args
 
-    def parse_own_words(args: list[str], namespace: None) -> tuple[argparse.Namespace, list[str]]:
+    def parse_own_words(args: list[str], namespace: None = None) -> tuple[argparse.Namespace, list[str]]:
         end = args.index("--") if "--" in args else len(args)
         parsed, rest = parse(args[:end], namespace)
-        parsed.command = args[end + 1 :]
-        if len(parsed.command) == 1 and parsed.model is None and os.path.lexists(parsed.command[0]):
+        parsed.command = list(args[end + 1 :])
+        # `check -- MODEL` is the usual guard against a name that begins with a dash.
+        if len(parsed.command) == 1 and parsed.model is None and not _is_program(parsed.command[0]):
             parsed.model = parsed.command.pop()
         return parsed, rest
 
     parser.parse_known_args = parse_own_words  # type: ignore[method-assign,assignment]
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    _accept_command(parser)
+def _is_program(word: str) -> bool:
+    return word.endswith(".sh") or (not os.path.lexists(word) and recognise([word], None) is not None)
 
-    def add(group: Any, name: str, parse: Callable[[str], object], metavar: str, text: str) -> None:
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    def add(group: Any, name: str, metavar: str, text: str) -> None:
+        parse = OPTION_PARSERS[name.removeprefix("--").replace("-", "_")]
         group.add_argument(name, type=flag_type(parse), metavar=metavar, help=text)
 
-    parser.add_argument("model", metavar="MODEL", nargs="?", help="default: model.path, or model.search")
-    parser.add_argument("--revision", default="main", help="of a Hub id or a cache (default: main)")
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    _accept_command(parser)
+    parser.add_argument(
+        "model", metavar="MODEL", nargs="?", help="default: the command's, model.path, or model.search"
+    )
+    parser.add_argument("--revision", help="of a Hub id or a cache (default: the command's, or main)")
+    parser.add_argument("--manifest", metavar="FILE", help="Kubernetes or Compose YAML; - is standard input")
+    parser.add_argument("--only", metavar="NAME", help="a workload, container or service of the manifest")
+    parser.add_argument("--strict", action="store_true", help="exit with 1 if it is tight")
+    parser.add_argument(
+        "--json", action="store_true", help="print one JSON object a line, one for each server"
+    )
     add_config_flag(parser)
 
     load = parser.add_argument_group("how it is loaded")
@@ -102,20 +82,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--dtype", type=str.lower, choices=DTYPES, metavar="DTYPE", help="float32, float16 or bfloat16"
     )
     load.add_argument("--quantize", type=str.lower, choices=("int8", "nf4", "fp8"), help="while loading")
-    add(load, "--tensor-parallel", _count, "N", "devices that each copy is split over (default: 1)")
-    add(load, "--workers", _count, "N", "processes that each load a copy (default: 1)")
-    add(load, "--context", _tokens, "TOKENS", "the longest sequence that the KV cache must hold")
-    add(load, "--gpu-memory-fraction", _fraction, "F", "the share of each GPU that the server may use")
-    load.add_argument("--copy-to", type=Path, metavar="DIR", help="where it is copied or unpacked first")
+    add(load, "--tensor-parallel", "N", "devices that each copy is split over (default: 1)")
+    add(load, "--workers", "N", "processes that each load a copy (default: 1)")
+    add(load, "--context", "TOKENS", "the longest sequence that the KV cache must hold")
+    add(load, "--sequences", "N", "requests that it runs at once")
+    add(load, "--batch-size", "N", "inputs that an encoder takes at once")
+    add(load, "--gpu-memory-fraction", "F", "the share of each GPU that the server may use")
+    add(load, "--copy-to", "DIR", "where it is copied or unpacked first")
 
     sizes = parser.add_argument_group("another machine")
     device = sizes.add_mutually_exclusive_group()
-    add(device, "--gpu-memory", parse_size, "SIZE", "of each GPU; 0 for a machine with none")
-    add(device, "--neuron-memory", parse_size, "SIZE", "of each Neuron memory bank")
-    add(sizes, "--gpu-free", parse_size, "SIZE", "of each GPU, if others use it (default: all of it)")
-    add(sizes, "--devices", _count, "N", "how many of those there are (default: --tensor-parallel)")
-    add(sizes, "--host-memory", parse_size, "SIZE", "RAM, or the container's limit")
-    add(sizes, "--disk-space", parse_size, "SIZE", "free where the model is written")
+    add(device, "--instance", "TYPE", "of EC2 or SageMaker, such as g5.xlarge or ml.g6e.12xlarge")
+    add(device, "--gpu", "NAME", "a card, such as L4, A100-80GB or H100")
+    add(device, "--gpu-memory", "SIZE", "of each GPU; 0 for a machine with none")
+    add(device, "--neuron-memory", "SIZE", "of each Neuron memory bank")
+    add(sizes, "--gpu-free", "SIZE", "of each GPU, if others use it (default: all of it)")
+    add(sizes, "--devices", "N", "how many of those there are (default: as many as it asks for)")
+    add(sizes, "--host-memory", "SIZE", "RAM, or the container's limit")
+    add(sizes, "--disk-space", "SIZE", "free where the model is written")
 
 
 class _ReportingFile(io.FileIO):
@@ -138,115 +122,21 @@ def _open_with_progress(path: Path) -> Iterator[IO[bytes]]:
         progress.clear()
 
 
-def _is_hub_id(name: str) -> bool:
-    """A mistyped path should be reported as missing, not looked up."""
-    like_a_path = format_of(name) or name.endswith(ARCHIVE_SUFFIXES) or os.path.isdir(os.path.dirname(name))
-    return bool(HUB_ID.fullmatch(name)) and not like_a_path and not os.path.lexists(name)
-
-
-def _read(name: str, revision: str, plan: Plan) -> tuple[Model, Path]:
-    """The model, and the folder that it is in or will be downloaded to."""
-    path, prefer = Path(name), plan.loader.prefers
-    if not name:
-        raise InputError("MODEL is empty")
-    if not _is_hub_id(name):
-        model = read_model(path, prefer=prefer, revision=revision, open_archive=_open_with_progress)
-        return model, path if path.is_dir() else path.parent
-    cached = cache_folder(hub_cache(os.environ), name)
-    if (cached / "refs" / revision).exists() or (cached / "snapshots" / revision).exists():
-        with suppress(InputError):
-            model = read_model(cached, prefer=prefer, revision=revision)
-            if not model.unknown and not model.missing_bytes:
-                return model, cached
-    return read_hub_model(name, cached, revision=revision, prefer=prefer), cached
-
-
-def _machine(args: argparse.Namespace, model: Model, plan: Plan, snapshot: Snapshot) -> Machine:
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    cgroup = next((pool for pool in snapshot.pools if pool.kind == "cgroup"), None)
-    machine = machine_of(snapshot, cgroup, visible, neuron=model.format == "neuron")
-    kind: Kind = "gpu" if args.neuron_memory is None else "neuron"
-    if (size := args.gpu_memory if kind == "gpu" else args.neuron_memory) is not None:
-        count = args.devices or plan.shards * (plan.workers if args.command else 1) if size else 0
-        free = size if args.gpu_free is None else min(size, args.gpu_free)
-        devices = tuple(Room(PoolId(kind, str(number)), size, free) for number in range(count))
-        machine = replace(machine, devices=devices, devices_unknown=False, neuron_cores=0)
-    elif args.devices:
-        raise InputError("--devices needs --gpu-memory or --neuron-memory")
-    if args.host_memory is not None:
-        machine = replace(machine, memory=(Room(HOST_MEMORY, args.host_memory, args.host_memory),))
-    return machine if args.disk_space is None else replace(machine, volumes=())
-
-
-def _writes(
-    args: argparse.Namespace, model: Model, plan: Plan, folder: Path, copy_to: Path | None, snapshot: Snapshot
-) -> list[Write]:
-    def volume(path: Path) -> Room | None:
-        if args.disk_space is not None:
-            return Room(PoolId("volume", "disk"), args.disk_space, args.disk_space)
-        pool = volume_of(os.path.realpath(path), snapshot)
-        return Room.of(pool) if pool else None
-
-    writes = []
-    if not model.archived:
-        writes.append(Write("download", str(folder), model.missing_bytes, volume(folder)))
-    usual = (plan.loader.unpacks_to or folder) if model.archived else plan.loader.copies_to
-    if target := copy_to or usual:
-        size = still_to_copy(model, Path(target), source=folder)
-        writes.append(Write("unpack" if model.archived else "copy", str(target), size, volume(Path(target))))
-    return [write for write in writes if write.size]
-
-
-def _plan(args: argparse.Namespace, config: ModelConfig, launch: Launch) -> Plan:
-    """The flags, over the configuration."""
-    base = config.applied_to(launch.plan)
-    return replace(
-        base,
-        server=args.server or base.server,
-        dtype=DTYPES[args.dtype] if args.dtype else base.dtype,
-        quantize=args.quantize or base.quantize,
-        tensor_parallel=args.tensor_parallel or base.tensor_parallel,
-        workers=args.workers or base.workers,
-        context=args.context or base.context,
-        fraction=args.gpu_memory_fraction or base.fraction,
-    )
-
-
-def _configured_model(config: ModelConfig) -> str:
-    """The path that the daemon would take if no server named a model. Absolute, so never a Hub id."""
-    found = (folder for folder in config.search if any(glob.iglob("*", root_dir=folder)))
-    if path := config.path or next(found, None):
-        return os.path.abspath(path)
-    raise InputError("no model to check; give MODEL, or set model.path in the file given to --config")
-
-
-def _launch(words: list[str]) -> Launch:
-    if not words:
-        return Launch(Plan())
-    assignments = list(takewhile(lambda word: word.partition("=")[0].isidentifier() and "=" in word, words))
-    environment = {**os.environ, **dict(word.split("=", 1) for word in assignments)}
-    if launch := launch_of(words[len(assignments) :], environment, read_local_file):
-        return launch
-    raise InputError(f"the command starts none of the servers that headroom knows: {', '.join(SERVERS)}")
-
-
 def run(args: argparse.Namespace) -> int:
-    config = load_config(args.config)
-    launch = _launch(args.command)
-    plan = _plan(args, config.model, launch)
-    if launch.shards_over_all_gpus and args.devices and not args.tensor_parallel:
-        plan = replace(plan, tensor_parallel=args.devices)
-    name = (launch.model or _configured_model(config.model)) if args.model is None else args.model
-    model, folder = _read(name, args.revision, plan)
-    if model.shape and not splits_evenly(model, plan):
-        raise InputError(
-            f"--tensor-parallel {plan.tensor_parallel} does not divide the model's {model.shape.heads} "
-            f"attention heads and {model.shape.kv_heads} key-value heads, so no server would load it"
-        )
-    # With no workers to follow, the only cgroup and mounts found are this process's own.
-    snapshot = sample_once(msgspec.structs.replace(config, disable=(*config.disable, "workers")))
-    machine = _machine(args, model, plan, snapshot)
-    writes = _writes(args, model, plan, folder, args.copy_to or config.model.copy_to, snapshot)
-    result = estimate(model, plan, machine, writes)
-    print(json.dumps(asdict(result)) if args.json else describe(name, result))
-    return EXIT_STATUS[result.verdict]
+    if args.manifest is not None and args.command:
+        raise InputError("give --manifest or a command, not both")
+    if args.only and args.manifest is None:
+        raise InputError("--only needs --manifest")
+    checker = Checker(
+        CheckOptions(**{name: getattr(args, name) for name in OPTION_PARSERS}), _open_with_progress
+    )
+    results = (
+        [checker.command(args.command)]
+        if args.manifest is None
+        else checker.manifest(args.manifest, args.only)
+    )
+    statuses: list[int] = []
+    for result in results:
+        print(json.dumps(result.as_json()) if args.json else "\n" * bool(statuses) + describe_result(result))
+        statuses.append(1 if args.strict and result.verdict == "tight" else EXIT_STATUS[result.verdict])
+    return 1 if 1 in statuses else max(statuses)

@@ -12,14 +12,9 @@ import argparse
 import json
 import os
 import sys
-from collections.abc import Sequence
-from contextlib import closing
 from dataclasses import fields
-from datetime import tzinfo
-from functools import partial
 from pathlib import Path
 from typing import get_args
-from zoneinfo import ZoneInfo
 
 from rich.console import Console
 
@@ -32,14 +27,14 @@ from headroom.config.thresholds import Thresholds
 from headroom.core.errors import InputError
 from headroom.core.pools import Kind
 from headroom.core.text import printable
-from headroom.core.units import flag_type, parse_duration, parse_size
+from headroom.core.units import flag_type, parse_duration
 from headroom.tools.replay.amounts import parse_unit
 from headroom.tools.replay.files import FileInput
+from headroom.tools.replay.inputs import parse_capacity, parse_zone, prometheus_at, replay_input
 from headroom.tools.replay.options import ReadOptions
-from headroom.tools.replay.outcome import Outcome, replay_series
-from headroom.tools.replay.prometheus import Prometheus, QueryInput, QueryRange
-from headroom.tools.replay.recording import Recording
-from headroom.tools.replay.series import join_series
+from headroom.tools.replay.outcome import Outcome
+from headroom.tools.replay.prometheus import QueryInput, QueryRange
+from headroom.tools.replay.result import ReplayResult
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -47,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("files", nargs="*", metavar="FILE", help="CSV or Prometheus JSON; - is standard input")
     add(
         "--capacity",
-        type=flag_type(_parse_capacity),
+        type=flag_type(parse_capacity),
         metavar="SIZE",
         help="the limit, in place of the input's",
     )
@@ -68,7 +63,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--time-column", metavar="NAME")
     add("--date-order", choices=["dmy", "mdy", "ymd"], type=str.lower, help="how to read 01/02/03")
     add("--decimal-mark", choices=[".", ","], metavar="MARK", help="how to read 1,234: a point or a comma")
-    add("--timezone", type=flag_type(_parse_zone), metavar="ZONE", help="of dates that state none (UTC)")
+    add("--timezone", type=flag_type(parse_zone), metavar="ZONE", help="of dates that state none (UTC)")
 
     add = parser.add_argument_group("Prometheus").add_argument
     add("--prometheus", metavar="URL", help="a bearer token goes in HEADROOM_PROMETHEUS_TOKEN")
@@ -77,19 +72,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--start", metavar="TIME", help="a date, epoch seconds, or how long ago (7 days before the end)")
     add("--end", metavar="TIME", help="likewise (now)")
     add("--step", type=flag_type(parse_duration), metavar="DURATION", help="between samples (by the span)")
-
-
-def _parse_capacity(text: str) -> int:
-    if not (size := parse_size(text)):
-        raise ValueError("a capacity must be more than 0")
-    return size
-
-
-def _parse_zone(name: str) -> tzinfo:
-    try:
-        return ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
-        raise ValueError(f"{name!r} is not a time zone; write it like Europe/Berlin") from None
 
 
 def run(args: argparse.Namespace) -> int:
@@ -109,7 +91,7 @@ def run(args: argparse.Namespace) -> int:
         titled = [(_title(source.name, outcome), outcome) for outcome in outcomes]
         panels += titled if args.svg else []
         if args.json:
-            print(json.dumps(_describe(source.name, outcomes)), flush=True)
+            print(json.dumps(ReplayResult.of(source.name, outcomes).as_json()), flush=True)
             continue
         for title, outcome in titled:
             print_outcome(console, title, outcome, options.timezone)
@@ -124,9 +106,10 @@ def run(args: argparse.Namespace) -> int:
 def _list_inputs(args: argparse.Namespace, options: ReadOptions) -> list[FileInput | QueryInput]:
     inputs: list[FileInput | QueryInput] = [FileInput(name, options) for name in args.files]
     if args.prometheus and args.query:
-        server = Prometheus(args.prometheus, os.environ.get("HEADROOM_PROMETHEUS_TOKEN"))
         span = QueryRange.parse(args.start, args.end, args.step, options)
-        inputs.append(QueryInput(server, args.query, args.capacity_query, span, options))
+        inputs.append(
+            QueryInput(prometheus_at(args.prometheus), args.query, args.capacity_query, span, options)
+        )
     elif args.prometheus or args.query or args.capacity_query or args.start or args.end or args.step:
         raise InputError("a query needs both --prometheus URL and --query PROMQL")
     if not inputs:
@@ -139,19 +122,13 @@ def _list_inputs(args: argparse.Namespace, options: ReadOptions) -> list[FileInp
 def _replay_input(
     source: FileInput | QueryInput, options: ReadOptions, thresholds: Thresholds, progress: ProgressLine
 ) -> list[Outcome]:
-    with closing(Recording()) as recording:
-        try:
-            source.read(recording, partial(progress.show, f"reading {source.name}"))
-            joined = join_series(recording, options)
-
-            def advance(index: int, share: float) -> None:
-                progress.show(f"replaying {source.name}", (index + share) / len(joined))
-
-            return [replay_series(one, thresholds, partial(advance, i)) for i, one in enumerate(joined)]
-        finally:
-            progress.clear()
-            for note in dict.fromkeys(recording.notes):
-                _warn(f"{source.name}: {note}")
+    notes: list[str] = []
+    try:
+        return replay_input(source, options, thresholds, notes, progress.show)
+    finally:
+        progress.clear()
+        for note in notes:
+            _warn(f"{source.name}: {note}")
 
 
 def _warn(message: str) -> None:
@@ -161,25 +138,3 @@ def _warn(message: str) -> None:
 def _title(name: str, outcome: Outcome) -> str:
     series = outcome.series.name
     return name if series.lower() in ("used", "value") else f"{name}: {series}"
-
-
-def _describe(name: str, outcomes: Sequence[Outcome]) -> dict[str, object]:
-    """With several series, the alerts are those of all, and the time left is the least."""
-    alerts = [
-        {
-            "alert": firing.alert.name,
-            "severity": firing.alert.severity,
-            "start": firing.start,
-            "end": firing.end,
-            **({"series": outcome.series.name} if len(outcomes) > 1 else {}),
-        }
-        for firing, outcome in sorted(
-            ((firing, outcome) for outcome in outcomes for firing in outcome.firings),
-            key=lambda pair: pair[0].start,
-        )
-    ]
-    lefts = [outcome.seconds_left for outcome in outcomes if outcome.seconds_left is not None]
-    described: dict[str, object] = {"file": name, "alerts": alerts, "seconds_left": min(lefts, default=None)}
-    if len(outcomes) > 1:
-        described["series"] = [{"name": o.series.name, "seconds_left": o.seconds_left} for o in outcomes]
-    return described

@@ -1,0 +1,1 @@
+"""The public Python API: the functions that `headroom` offers under its own name."""

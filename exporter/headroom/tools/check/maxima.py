@@ -1,0 +1,59 @@
+"""The longest context, the most sequences and the most workers that fit, by search over the estimate."""
+
+from bisect import bisect_left
+from collections.abc import Callable
+from dataclasses import replace
+
+from headroom.analysis.fit.demands import memory_demands
+from headroom.analysis.fit.plan import Demand, Machine
+from headroom.analysis.remedies.fit import CONTEXT_STEP
+from headroom.core.launch import Plan
+from headroom.core.weights import Model
+from headroom.servers.settings import MAX_COUNT
+
+
+def _largest(values: range, demands_at: Callable[[int], list[Demand]]) -> int | None:
+    """The largest value with which every pool fits. One that is tight even with the least may stay so.
+
+    None if the least does not fit, if no need depends on the value, or if one that does cannot be judged.
+    """
+    if not values:
+        return None
+    least, most = demands_at(values[0]), demands_at(values[-1])
+    at_most = {demand.pool_id: (demand.low_bytes, demand.high_bytes) for demand in most}
+    growing = [d for d in least if at_most.get(d.pool_id) != (d.low_bytes, d.high_bytes)]
+    if any(d.verdict == "does_not_fit" for d in least) or any(d.verdict == "unknown" for d in growing):
+        return None
+    if not growing and len(values) > 1:
+        return None
+    excused = {(demand.pool_id, demand.verdict) for demand in least}
+
+    def is_too_large(value: int) -> bool:
+        return any(d.verdict != "fits" and (d.pool_id, d.verdict) not in excused for d in demands_at(value))
+
+    return values[bisect_left(values, True, key=is_too_large) - 1]
+
+
+def max_context_tokens(model: Model, plan: Plan, machine: Machine) -> int | None:
+    """No more than the model was trained for, or than is asked for if that is more."""
+    longest = max((model.shape and model.shape.max_context) or 0, plan.context or 0)
+    lengths = range(CONTEXT_STEP, longest + CONTEXT_STEP, CONTEXT_STEP)
+    found = _largest(
+        lengths, lambda n: memory_demands(model, replace(plan, context=min(n, longest)), machine)
+    )
+    return found and min(found, longest)
+
+
+def max_sequences(model: Model, plan: Plan, machine: Machine) -> int | None:
+    return _largest(
+        range(1, MAX_COUNT + 1), lambda n: memory_demands(model, replace(plan, sequences=n), machine)
+    )
+
+
+def max_workers(model: Model, plan: Plan, machine: Machine) -> int | None:
+    most = MAX_COUNT
+    if machine.neuron_cores:
+        most = machine.neuron_cores // plan.shards
+    elif plan.loader.preallocates:  # Each takes the whole share of its devices.
+        most = len(machine.devices) // plan.shards
+    return _largest(range(1, most + 1), lambda n: memory_demands(model, replace(plan, workers=n), machine))
