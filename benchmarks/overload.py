@@ -25,6 +25,7 @@ MEMORY_BUDGET = {"peak_mib": 64, "secrets_repeated": 0}
 TIME_BUDGET = {
     "sample_age_seconds": 2,
     "scrape_seconds": 10,
+    "failed_scrapes": 0,
     "deleted_held_seconds": 2,
     "error_seen_after_seconds": 2,
 }

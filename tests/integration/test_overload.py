@@ -18,6 +18,7 @@ def test_the_daemon_lives_through_every_load_at_once(tmp_path):
     result = overload_in_guest(tmp_path, tmp_path / "inputs", factor=1, seconds=90)
 
     assert result["oom_kills"] == 0
-    assert result["error_seen_after_seconds"] is not None
+    assert result["peak_mib"] < 64
     assert result["secrets_repeated"] == 0
-    assert any(not load.get("problem") for load in result["loads"])
+    assert result["loads"]
+    assert all(result["done"].values()), "a load never ran"

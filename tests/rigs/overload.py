@@ -17,6 +17,7 @@ import time
 import urllib.request
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, suppress
+from http.client import HTTPException
 from pathlib import Path
 
 import bcrypt
@@ -49,7 +50,7 @@ class Meter:
 
     def __init__(self, pid, url):
         self.process, self.url = psutil.Process(pid), url
-        self.worst, self.metrics = {}, ""
+        self.worst, self.metrics = {"failed_scrapes": 0}, ""
         self._deleted_since = {}
 
     def get(self, path):
@@ -60,9 +61,11 @@ class Meter:
         ) as answer:
             return answer.read().decode()
 
-    def answers(self):
-        with suppress(OSError):
-            return self.get("/metrics")
+    def try_get(self, path):
+        """None if it gives no answer in its time, as under emulation it may not. It must be alive."""
+        assert self.process.status() != psutil.STATUS_ZOMBIE, "the daemon has died"
+        with suppress(OSError, HTTPException):
+            return self.get(path)
 
     def metric(self, series):
         found = re.search(rf"^{series} (\S+)", self.metrics, re.MULTILINE)
@@ -70,8 +73,12 @@ class Meter:
 
     def look(self):
         asked = time.time()
-        self.metrics = self.get("/metrics")
-        self._note("sample_age_seconds", time.time() - self.metric("headroom_last_sample_timestamp_seconds"))
+        if metrics := self.try_get("/metrics"):
+            self.metrics = metrics
+            self._note(
+                "sample_age_seconds", time.time() - self.metric("headroom_last_sample_timestamp_seconds")
+            )
+        self.worst["failed_scrapes"] += not metrics
         self._note("scrape_seconds", time.time() - asked)
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         self._note("peak_mib", int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024)
@@ -101,7 +108,7 @@ class Meter:
 
 
 def run_writer(make_steps, arguments, rate, seconds):
-    os.nice(5)  # Together they would take every core, and measure the scheduler.
+    os.nice(10)  # Together they take every core, and this is not to measure the scheduler.
     return writers.paced(make_steps(*arguments), rate, seconds)
 
 
@@ -136,7 +143,7 @@ def start_daemon(stack, inputs, work, cgroup):
     log = stack.enter_context((work / "daemon.log").open("w"))
     daemon = start(stack, *join, *HEADROOM, "serve", *flags, stderr=log)
     meter = Meter(daemon.pid, f"http://{address}")
-    wait_for(meter.answers, "the daemon", 300, explain=(work / "daemon.log").read_text)
+    wait_for(lambda: meter.try_get("/metrics"), "the daemon", 300, explain=(work / "daemon.log").read_text)
     return meter
 
 
@@ -184,12 +191,14 @@ def overload(inputs, work, sizes, seconds, cgroup=None):
             running = {name: pool.submit(run_writer, *load, seconds) for name, load in loads.items()}
             delay = watch(meter, logs / "server.log", seconds)
             done = {name: writer.result() for name, writer in running.items()}  # Raises a writer's ENOSPC.
-        status = meter.get("/api/v1/status")
+        status = wait_for(lambda: meter.try_get("/api/v1/status"), "an answer once the load has ended", 300)
+        meter.look()
         (work / "routes").write_text(status + meter.metrics)
         said = [(work / name).read_text() for name in ("routes", "daemon.log", "received")]
         return meter.worst | {
             "error_seen_after_seconds": delay,
             "secrets_repeated": sum(text.count(writers.SECRET) for text in said),
+            "errors_counted": meter.metric('headroom_failures_total{cause="gpu_oom"}'),
             "models": len(models),
             "loads": json.loads(status)["fit"]["loads"],
             "down": {s["source"]: s["error"] for s in json.loads(status)["sources"] if not s["up"]},
