@@ -199,6 +199,8 @@ DOUBLING = [{"name": "A", "value": "aaaa"}] + [{"name": "A", "value": "$(A)$(A)"
         ("kind: [Pod]\n---\njust text\n", "holds no Kubernetes workload"),
         ("a:\n\tb: hunter2\n", "line 2: .* not tabs"),
         ("a: {{ .Values.hunter2 }}\n", "render it first"),
+        ("```yaml\na: b\n```\n", "Markdown fence"),
+        ("a:\xa0b\nc: d\n", "no-break space"),
         ("a: 'hunter2\n", "not valid YAML"),
         ("a: \0", "control character"),
         ("[" * 200, "nested too deeply"),

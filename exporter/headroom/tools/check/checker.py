@@ -29,6 +29,7 @@ from headroom.tools.check.start import Start
 from headroom.weights.local import ArchiveOpener
 
 MAX_SERVERS = 100
+_MODEL_SETTINGS = ("server", "quantize", "tensor_parallel", "workers", "context", "gpu_memory_fraction")
 _NO_SERVER = (
     f"starts none of the servers that headroom knows ({', '.join(SERVERS)}); give --server to read it as one"
 )
@@ -113,18 +114,14 @@ class Checker:
 
     def _plan(self, launch: Launch) -> Plan:
         """The flags, over the configuration, over the command."""
-        options, base = self._options, self._config.applied_to(launch.plan)
+        options = self._options
+        flags = {name: value for name in _MODEL_SETTINGS if (value := getattr(options, name))}
+        plan = msgspec.structs.replace(self._config, **flags).applied_to(launch.plan)
         return replace(
-            base,
-            server=options.server or base.server,
-            dtype=DTYPES[options.dtype] if options.dtype else base.dtype,
-            quantize=options.quantize or base.quantize,
-            tensor_parallel=options.tensor_parallel or base.tensor_parallel,
-            workers=options.workers or base.workers,
-            context=options.context or base.context,
-            fraction=options.gpu_memory_fraction or base.fraction,
-            sequences=options.sequences or base.sequences,
-            batch_size=options.batch_size or base.batch_size,
+            plan,
+            dtype=DTYPES[options.dtype] if options.dtype else plan.dtype,
+            sequences=options.sequences or plan.sequences,
+            batch_size=options.batch_size or plan.batch_size,
         )
 
     def _plan_on(self, launch: Launch, model: Model, machine: Machine) -> Plan:

@@ -88,13 +88,15 @@ def _mapping(event: Any, items: list[Any]) -> dict[str, object]:
 
 def _describe(error: yaml.MarkedYAMLError, text: str) -> str:
     number = error.problem_mark.line if error.problem_mark else 0
-    line = "".join(text.split("\n", number + 1)[number : number + 1])
+    # A fault often shows only on the next line.
+    lines = "".join(text.split("\n", number + 1)[max(0, number - 1) : number + 1])
     causes = {
         "\t": "indent with spaces, not tabs",
         "\xa0": "it holds a no-break space, as text copied from a web page may; retype the spaces",
+        "```": "it holds a Markdown fence; keep only what is inside",
         "{{": "it looks like a template; render it first, as with `helm template`",
     }
-    cause = next((cause for sign, cause in causes.items() if sign in line), str(error.problem)[:200])
+    cause = next((cause for sign, cause in causes.items() if sign in lines), str(error.problem)[:200])
     return f"line {number + 1}: not valid YAML: {cause}"
 
 
