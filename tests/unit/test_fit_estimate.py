@@ -132,7 +132,7 @@ def test_what_cannot_be_estimated_is_unknown(decoder):
 def test_ollama_spills_and_llama_cpp_is_told_how_many_layers(decoder):
     model = decoder()
     assert estimate(model, Plan("ollama"), machine(8 * GIB)).verdict == "tight"
-    assert "--n-gpu-layers 16." in estimate(model, Plan("llama.cpp"), machine(8 * GIB)).remedies[0]
+    assert "--n-gpu-layers 17." in estimate(model, Plan("llama.cpp"), machine(8 * GIB)).remedies[0]
 
 
 @pytest.mark.parametrize(("spare", "offered"), [(90, False), (100, True)])

@@ -49,4 +49,5 @@ class ModelConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
             workers=self.workers or plan.workers,
             context=self.context or plan.context,
             fraction=self.gpu_memory_fraction or plan.fraction,
+            fraction_is_ceiling=plan.fraction_is_ceiling and not self.gpu_memory_fraction,
         )

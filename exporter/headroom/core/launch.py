@@ -1,11 +1,21 @@
 """What a server was started with (`Launch`, `Plan`), and how that kind of server loads a model (`Loader`)."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 Dtype = Literal["float32", "float16", "bfloat16"]
 Quantization = Literal["int8", "nf4", "fp8"]
+
+
+class BatchLimits(NamedTuple):
+    """The most that a server takes in one step."""
+
+    tokens: int
+    sequences: int
+
+
+_ONE_PROMPT = BatchLimits(2048, 1)
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +36,9 @@ class Loader:
     native: bool = False  # No Python and no torch.
     preallocates: bool = False  # Takes the rest of its share of the device for the KV cache.
     # The KV cache that it needs by default: for the model's longest context, for one prompt, or none.
-    context: Literal["model", "prefill", "none"] = "none"
+    # `shrinks` is the longest, cut to fit a device. `tiered` is `context_by_capacity` for each sequence.
+    # A `pool` is whatever is left: the server starts even if a stated context would not fit it.
+    context: Literal["model", "prefill", "none", "shrinks", "tiered", "pool"] = "none"
     fraction: float = 1.0  # The share of each device that it may use by default.
     prefers: Literal["safetensors", "pytorch", "gguf", "onnx"] | None = None  # If a folder has several.
     copies_to: str | None = None  # Where it copies a model's folder before loading.
@@ -45,6 +57,22 @@ class Loader:
     copy_per_process: bool = False  # If no number of workers is stated, each process seen loads a copy.
     replicas_share_experts: bool = False  # Data-parallel replicas divide a mixture of experts among them.
     fraction_excludes_cuda_context: bool = False  # The CUDA context is not charged to its share.
+
+    least_batch: BatchLimits = _ONE_PROMPT  # The smallest default of any release.
+    # Larger defaults, by the capacity in bytes from which each applies, in rising order.
+    batch_by_capacity: tuple[tuple[int, BatchLimits], ...] = ()
+    context_by_capacity: tuple[tuple[int, int], ...] = ()
+    slots: bool = False  # Allocates its whole cache at the start, and divides it among its sequences.
+    profiles_sampler: bool = False  # Samples for all its sequences at once before it sizes its cache.
+    pads_mxfp4: bool = False  # Its kernels pad the matrices of MXFP4 experts.
+    needs_share_free: bool = False  # Most releases refuse to start unless its share of the device is free.
+    usual_fraction: float | None = None  # The likeliest default share, where releases differ.
+    held_back: float = 0.0  # The share of each device that it keeps out of its cache.
+    # If activations are outside its share: what it leaves for them by default, given a device's capacity.
+    reserve_bytes: Callable[[int], int] | None = None
+    sequences_remedy: str | None = None
+    batch_tokens_remedy: str | None = None
+    prompt_cache_remedy: str | None = None  # In MiB.
 
 
 ANY_SERVER = Loader()
@@ -75,6 +103,20 @@ class Plan:
     spills: bool = False  # It runs on the host whatever does not fit the device.
     sequences: int | None = None  # How many requests it runs at once.
     batch_size: int | None = None  # How many inputs an encoder takes at once.
+    batch_tokens: int | None = None  # How many tokens pass through the model in one step.
+    cache_bytes: int | None = None  # The size of each device's KV cache, if that is stated.
+    fraction_is_ceiling: bool = False  # `fraction` is not stated: it is the most that any release takes.
+    whole_context: bool = False  # It may not shorten the model's context to fit.
+    whole_windows: bool = False  # Sliding layers keep every token.
+    stores_attention_scores: bool = False  # Flash attention is off.
+    host_expert_layers: int = 0  # The experts of this many layers stay on the host.
+    prompt_cache_bytes: int = 0  # The host memory in which it may keep earlier prompts.
+    media_items: int | None = None  # Images and videos in one prompt. With 0, their towers may not be loaded.
+    adapter_ranks: int = 0  # The sum of the ranks of the LoRA adapters that it makes room for.
+    loads_draft_layers: bool = False  # It speculates with the layers that the checkpoint has for that.
+    machines: int = 1  # Its shards and workers are spread over this many.
+    remote_workers: int = 0  # Replicas on other machines, which share experts with these.
+    has_unread_settings: bool = False  # They may lower its need, so no shortage is certain.
 
     @property
     def loader(self) -> Loader:
@@ -86,6 +128,16 @@ class Plan:
     def shards(self) -> int:
         """The number of devices that one copy of the model is split over."""
         return self.tensor_parallel * self.pipeline_parallel
+
+    @property
+    def local_shards(self) -> int:
+        """The number of shards on this machine, of all workers together."""
+        return max(1, self.workers * self.shards // self.machines)
+
+    @property
+    def expert_replicas(self) -> int:
+        """The number of copies of the model that divide its experts among them."""
+        return self.workers + self.remote_workers if self.loader.replicas_share_experts else 1
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,6 +14,10 @@ TensorRole = Literal[
     "key_value",
     "replicated",
     "unused",
+    "expert",
+    "vision",  # The towers that encode images and sound.
+    "lookup",  # Per-layer embeddings.
+    "draft",  # Layers that only speculative decoding loads.
 ]
 # `packed` is loaded as it is stored. `unknown` is floats of either 16 or 32 bits.
 Storage = Literal["float32", "float16", "bfloat16", "packed", "unknown"]
@@ -28,6 +32,17 @@ class Group(NamedTuple):
     role: TensorRole
     storage: Storage
     layer: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class LayerCache:
+    """The keys and values that one layer keeps. Without heads, it keeps none."""
+
+    heads: int = 0
+    key_dim: int = 0
+    value_dim: int = 0  # Zero if the keys serve as values too, as in latent attention.
+    window: int = 0  # It attends only to this many tokens. Zero: to all.
+    tokens_per_entry: int = 1  # Above 1 in compressed attention.
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +61,15 @@ class Shape:
     sliding_layers: int = 0
     window: int = 0
     has_experts: bool = False
+    layer_caches: tuple[LayerCache, ...] = ()  # In order. If empty, the totals above describe them.
+    cache_understood: bool = True  # If not, the layers may keep less than they seem to.
+    asks_8_bit_cache: bool = False  # The checkpoint does, and some servers oblige.
+    state_layers: int = 0  # Mamba and linear attention.
+    state_elements: int = 0  # Kept by each of those, for each sequence.
+    unstretched_context: int | None = None  # `max_context` for a server that does not apply YaRN's factor.
+    expert_intermediate: int = 0
+    experts_per_token: int = 0
+    is_encoder: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +80,7 @@ class Header:
     groups: Mapping[Group, int]  # Bytes as stored.
     file_bytes: int  # The least that the whole file can be.
     shape: Shape | None = None
+    key_widths: Mapping[int, int] = field(default_factory=dict)  # The outputs of key projections, by layer.
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,6 +99,7 @@ class Model:
     archived: bool = False
     files: Mapping[str, int] = field(default_factory=dict)  # Sizes by name, of the files that are there.
     unlisted_bytes: int = 0  # Of small files that were left out of `files`, to bound it.
+    draft_bytes: int = 0  # Beside `groups`: the layers that only speculative decoding loads.
 
     @property
     def stored_bytes(self) -> int:

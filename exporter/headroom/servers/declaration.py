@@ -108,3 +108,6 @@ class ModelServer:
 
     A repository includes its registry, if the reference names one, and has no tag or digest.
     """
+
+    locate_model: Callable[[str, Settings], str | None] | None = None
+    """If it keeps models under names of its own: the path of the weights with this name, or None."""

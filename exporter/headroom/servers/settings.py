@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from headroom.core.launch import Dtype
-from headroom.servers.flags import flag_value
+from headroom.servers.flags import flag_value, has_flag
 
 Environment = Mapping[str, str]
 ReadFile = Callable[[str], str]  # Takes a path as the server sees it. Empty if there is no such file.
@@ -21,6 +21,7 @@ DTYPES: Mapping[str | None, Dtype | None] = {
 
 _TOKENS = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,3})?)([kKmM]?)")
 _TOKEN_UNITS = {"": 1, "k": 10**3, "K": 2**10, "m": 10**6, "M": 2**20}
+_TRUE = ("1", "true", "on", "yes", "enabled")
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +41,11 @@ class Settings:
     def count(self, *names: str) -> int | None:
         """Like `get`, for a whole number from 1 to `MAX_COUNT`."""
         return parse_count(self.get(*names))
+
+    def has(self, *names: str) -> bool:
+        """Whether one of the flags among `names` is given, or one of the variables is true."""
+        variables = (self.environment.get(name, "") for name in names if not name.startswith("-"))
+        return has_flag(self.argv, *names) or any(value.lower() in _TRUE for value in variables)
 
     def number(self, *names: str, most: float) -> float | None:
         """Like `get`, for a number above 0 and up to `most`."""

@@ -3,33 +3,39 @@
 import posixpath
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from headroom.core.errors import InputError
 from headroom.core.units import format_size
-from headroom.core.weights import FLOAT_BYTES, Format, Group, Header, Model, Storage
+from headroom.core.weights import FLOAT_BYTES, Format, Group, Header, Model, Shape, Storage, TensorRole
 from headroom.weights.errors import MalformedError, TruncatedError
 from headroom.weights.files import CONFIGURATION, Content, File
+from headroom.weights.layers import with_key_widths
 from headroom.weights.safetensors import Index
 from headroom.weights.selection import Checkpoint, select
 from headroom.weights.shape import Configuration
+
+_DRAFT = Group("draft", "packed")
 
 
 class NoWeightsError(InputError):
     """The path holds no model weights, or none yet."""
 
 
-def _without_unloaded(groups: Mapping[Group, int], config: Configuration) -> Counter[Group]:
-    """Leave out second copies of tied weights, and the layers kept for speculative decoding."""
+def _without_unloaded(
+    groups: Mapping[Group, int], config: Configuration, shape: Shape | None
+) -> Counter[Group]:
+    """Leave out second copies of tied weights, and mark the layers kept for speculative decoding."""
     roles = {group.role for group in groups}
     dropped = {"unused", "alias"} if "shared" in roles else {"unused"}
     if config.tied and roles & {"embedding", "shared"}:
         dropped.add("head")
     kept: Counter[Group] = Counter()
     for group, size in groups.items():
-        spare = config.shape and group.layer is not None and group.layer >= config.shape.layers
-        if group.role not in dropped and not spare:
-            kept[group._replace(layer=None)] += size
+        if shape and group.layer is not None and group.layer >= shape.layers:
+            kept[_DRAFT] += size
+        elif group.role not in dropped:
+            kept[_DRAFT if group.role == "draft" else group._replace(layer=None)] += size
     return kept
 
 
@@ -44,7 +50,8 @@ def _estimate_missing_shards(
         each = config.shape.vocabulary * config.shape.hidden * FLOAT_BYTES[floats]
         for group in embeddings:
             groups[group._replace(storage=floats)] += min(each, size - groups.total())
-    groups[Group("linear", "packed" if config.quantization else floats)] += size - groups.total()
+    rest: TensorRole = "expert" if config.shape and config.shape.has_experts else "linear"
+    groups[Group(rest, "packed" if config.quantization else floats)] += size - groups.total()
     return groups
 
 
@@ -60,6 +67,10 @@ class _Assembly:
     missing_bytes: int = 0
     largest_file_bytes: int = 0
     unknown: str | None = None
+    all_headers_read: bool = True
+
+    def shape(self, config: Configuration) -> Shape | None:
+        return next((header.shape for header in self.headers if header.shape), config.shape)
 
     def _reject(self, file: File, error: MalformedError) -> None:
         message = f"{posixpath.join(self.origin, file.name)}: {error}"
@@ -126,7 +137,8 @@ class _Assembly:
                 self.unknown or f"shards of {checkpoint.stem} are missing, and no index gives their size"
             )
         self.unknown = self.unknown or checkpoint.doubt
-        self.groups.update(_without_unloaded(groups, config))
+        self.all_headers_read &= not listed and not self.unknown
+        self.groups.update(_without_unloaded(groups, config, self.shape(config)))
 
 
 def assemble(
@@ -150,16 +162,23 @@ def assemble(
     config = next(iter(configs.values())) if len(configs) == 1 else Configuration()
     main = max(assembly.headers, key=lambda header: header.file_bytes, default=None)
     kind = main.format if main else checkpoints[0].format
-    shapes = [header.shape for header in assembly.headers if header.shape]
+    shape, draft_bytes = assembly.shape(config), assembly.groups.pop(_DRAFT, 0)
+    if shape and assembly.all_headers_read:
+        widths = (pair for header in assembly.headers for pair in header.key_widths.items())
+        shape = with_key_widths(shape, dict(sorted(widths)))
+    if shape and not config.quantization and kind == "safetensors":
+        # ModelOpt describes its quantization, and its cache's, in a file of its own.
+        shape = replace(shape, asks_8_bit_cache="hf_quant_config.json" in assembly.files)
     return Model(
         format="neuron" if config.neuron and kind == "torchscript" else kind,
         groups=dict(assembly.groups),
         disk_bytes=sum(file.size for file in files) + assembly.missing_bytes,
         missing_bytes=assembly.missing_bytes,
         largest_file_bytes=assembly.largest_file_bytes,
-        shape=shapes[0] if shapes else config.shape,
+        shape=shape,
         dtype=config.dtype,
         quantization=config.quantization,
         unknown=assembly.unknown,
         files={file.name: file.size for file in files},
+        draft_bytes=draft_bytes,
     )

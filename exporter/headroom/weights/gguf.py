@@ -1,11 +1,13 @@
 """GGUF, versions 2 and 3: typed metadata, a table of tensors, then their data."""
 
 import math
+import re
 import struct
 from collections import Counter
 from typing import IO
 
 from headroom.core.weights import Group, Header, TensorRole
+from headroom.weights.config_values import MAX_LAYERS
 from headroom.weights.errors import MalformedError, TruncatedError
 from headroom.weights.shape import shape_from_gguf
 from headroom.weights.stream import (
@@ -22,10 +24,14 @@ MAX_ARRAY_LENGTH = 4_000_000  # Vocabularies are the longest.
 
 _U32, _U64, _STRING, _ARRAY = 4, 10, 8, 9
 _SCALARS = {kind: struct.Struct(f"<{code}") for kind, code in enumerate("BbHhIif?..Qqd") if code != "."}
-_ROLES: dict[str, TensorRole] = {"token_embd.weight": "embedding", "output.weight": "head"}
+_ROLES: dict[str, TensorRole] = {
+    "token_embd.weight": "embedding",
+    "output.weight": "head",
+    "per_layer_token_embd.weight": "lookup",
+}
+_BLOCK = re.compile(r"blk\.([0-9]{1,4})\.")
 _KEPT_TEXT_BYTES = 256
 _MAX_RANK = 4
-_MAX_LAYERS = 1024
 # By ggml type: elements in a block, and its bytes.
 _BLOCKS = {
     0: (1, 4), 1: (1, 2), 2: (32, 18), 3: (32, 20), 6: (32, 22), 7: (32, 24), 8: (32, 34), 9: (32, 40),
@@ -102,10 +108,16 @@ class _HeaderReader:
             return length
         if kind not in _SCALARS:
             raise MalformedError(f"its header has an array of unsupported type {kind}")
-        if length > _MAX_LAYERS:
+        if length > MAX_LAYERS:
             self.skip(length * _SCALARS[kind].size)
             return length
         return [item for (item,) in _SCALARS[kind].iter_unpack(self.take(length * _SCALARS[kind].size))]
+
+
+def _group(name: str) -> Group:
+    role: TensorRole = "expert" if "_exps." in name or ".experts." in name else _ROLES.get(name, "linear")
+    block = _BLOCK.match(name)
+    return Group(role, "packed", int(block[1]) if block else None)
 
 
 def read_header(file: IO[bytes], size: int) -> Header:
@@ -127,7 +139,7 @@ def read_header(file: IO[bytes], size: int) -> Header:
         all_known &= kind in _BLOCKS
         block_elements, block_bytes = _BLOCKS.get(kind, (1, 0))
         stored = elements // block_elements * block_bytes
-        groups[Group(_ROLES.get(name, "linear"), "packed")] += stored
+        groups[_group(name)] += stored
         data_bytes = max(data_bytes, offset + stored)
     if groups.total() > data_bytes:
         raise MalformedError("the tensors in its header overlap")

@@ -17,7 +17,7 @@ from headroom.core.text import decode_chunks
 from headroom.core.units import format_size
 from headroom.core.weights import Group, Header, Storage
 from headroom.weights.errors import MalformedError
-from headroom.weights.roles import group_of
+from headroom.weights.roles import group_of, key_width
 from headroom.weights.stream import (
     MAX_FILES,
     MAX_JSON_VALUE_BYTES,
@@ -81,6 +81,7 @@ def read_header(file: IO[bytes]) -> Header:
     """Sum a safetensors file's tensors by group. Raise MalformedError if its header is invalid."""
     length = int.from_bytes(read_exactly(file, 8), "little")
     groups: Counter[Group] = Counter()
+    key_widths: dict[int, int] = {}
     data_bytes = 0
     try:
         for entries in _entry_batches(read_chunks(file, length)):
@@ -90,14 +91,18 @@ def read_header(file: IO[bytes]) -> Header:
                 start, end = tensor.data_offsets
                 if end < start:
                     raise MalformedError("a tensor in its header ends before it starts")
-                groups[group_of(name, _FLOATS.get(tensor.dtype, "packed"), tensor.shape)] += end - start
+                group = group_of(name, _FLOATS.get(tensor.dtype, "packed"), tensor.shape)
+                groups[group] += end - start
+                is_key = group.role == "key_value" and (width := key_width(name, tensor.shape))
+                if is_key and group.layer is not None:
+                    key_widths[group.layer] = max(width, key_widths.get(group.layer, 0))
                 if end > data_bytes:
                     data_bytes = end
     except (ValueError, RecursionError) as error:
         raise MalformedError(f"not a safetensors header: {error}") from None
     if groups.total() > data_bytes:
         raise MalformedError("the tensors in its header overlap")
-    return Header("safetensors", groups, 8 + length + data_bytes)
+    return Header("safetensors", groups, 8 + length + data_bytes, key_widths=key_widths)
 
 
 def _json_events(chunks: Iterable[bytes]) -> Iterator[tuple[str, Any]]:

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from headroom.analysis.fit import sizes
+from headroom.analysis.fit.cache import context_tokens, kv_cache, recurrent_state
+from headroom.analysis.fit.overhead import device_overhead, encoder_activations, step_buffers, usual_overhead
 from headroom.analysis.fit.plan import Demand, Machine, Span, judge, total
 from headroom.core.facts.models import Room, Write
 from headroom.core.launch import Plan
@@ -16,7 +18,9 @@ from headroom.core.weights import Model
 _PYTHON_RUNTIME = Span(225 * MIB, 690 * MIB)
 _DEVICE_RUNTIME = Span(500 * MIB, 3 * GIB)  # CUDA's and Neuron's libraries too.
 _NATIVE_RUNTIME = Span(32 * MIB, 512 * MIB)
+_GGML_RUNTIME = Span(32 * MIB, 128 * MIB)  # Without the buffers of a step: benchmarks/fit_llama_server.py.
 _NEURON_SCRATCH = 512 * MIB
+_SOME_CAPACITY_BYTES = 1  # Stands for a device that could not be read.
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +32,7 @@ class Need:
     basis: str
     bounded: bool = True
     spare: int = 0  # The part of the low end that it can do without.
+    cache: int = 0  # The least of it that is a cache which the server allocates whole, at its start.
 
 
 def uses_device(model: Model, plan: Plan, machine: Machine) -> bool:
@@ -38,17 +43,25 @@ def uses_device(model: Model, plan: Plan, machine: Machine) -> bool:
     )
 
 
-def _kv_cache(model: Model, plan: Plan, share: float) -> tuple[Span, str, bool]:
-    tokens = sizes.context_tokens(model, plan)
-    if tokens == (0, 0) or (model.shape and not model.shape.cached_layers):
-        return Span(0, 0), "", True
-    if tokens is None or model.shape is None:
+def _kv_cache(model: Model, plan: Plan, share: float, capacity: int) -> tuple[Span, str, bool]:
+    """The cache and state of this share of the layers, in bytes and in words, and whether they are known."""
+    shape, tokens = model.shape, context_tokens(model, plan, capacity * plan.shards)
+    state = recurrent_state(shape, plan, capacity).times(share) if shape else Span(0, 0)
+    state_basis = f"; recurrent state {state}" if state.high else ""
+    if tokens == (0, 0) or (shape and not shape.cached_layers):
+        return state, state_basis, True
+    if tokens is None or shape is None:
         if tokens and not tokens.low:
             return Span(0, 0), "", True
         return Span(0, 0), "; KV cache unknown: no configuration gives the layers, heads and context", False
-    low, high = sizes.kv_cache(model.shape, plan, tokens)
-    cache = Span(int(low * share), int(high * share))
-    return cache, f"; KV cache {cache} for {'' if tokens.low else 'up to '}{tokens.high:,} tokens", True
+    cache = kv_cache(shape, plan, tokens, capacity).times(share)
+    basis = f"; KV cache {cache} for {'' if tokens.low == tokens.high else 'up to '}{tokens.high:,} tokens"
+    return total(cache, state), basis + state_basis, True
+
+
+def _batch(model: Model, plan: Plan, loaded: sizes.Weights) -> tuple[Span, str]:
+    span = encoder_activations(model, plan, 4 if loaded.float32 else 2)
+    return span, f"; a batch of {plan.batch_size} takes {span}" if span.high else ""
 
 
 def _weights_basis(model: Model, span: Span, description: str) -> str:
@@ -67,15 +80,40 @@ def device_need(model: Model, plan: Plan, capacity: int) -> Need:
     if model.format == "neuron":
         span = Span(weights.low, 2 * weights.high + _NEURON_SCRATCH)
         return Need(span, weights.low, f"{basis}; code and scratch space vary", not model.unknown)
-    cache, cache_basis, cache_known = _kv_cache(model, plan, share)
-    tokens = sizes.context_tokens(model, plan)
-    overhead = sizes.device_overhead(model, plan, tokens.high if tokens else 0, capacity)
-    span = total(weights, cache, overhead)
-    basis += f"{cache_basis}; runtime {overhead}"
-    spills = plan.spills or plan.loader.spills
-    if spills:
+    cache, cache_basis, cache_known = _kv_cache(model, plan, share, capacity or _SOME_CAPACITY_BYTES)
+    if plan.cache_bytes:
+        cache, cache_basis = (
+            Span(plan.cache_bytes, plan.cache_bytes),
+            f"; KV cache {format_size(plan.cache_bytes)}",
+        )
+    tokens = context_tokens(model, plan, (capacity or _SOME_CAPACITY_BYTES) * plan.shards)
+    overhead = device_overhead(model, plan, tokens.high if tokens else 0, capacity)
+    batch, batch_basis = _batch(model, plan, loaded)
+    span = total(weights, cache, overhead, batch)
+    basis += f"{cache_basis}{batch_basis}; runtime {overhead}"
+    if spills := plan.spills or plan.loader.spills:
         basis += "; layers that do not fit run on the CPU"
-    return Need(span, weights.low, basis, cache_known and not model.unknown, span.low if spills else 0)
+    spare = span.low if spills or plan.has_unread_settings else 0
+    return Need(span, weights.low, basis, cache_known and not model.unknown, spare)
+
+
+def kv_room(model: Model, plan: Plan, machine: Machine) -> int | None:
+    """What a server that fills its device will log as left for its cache, on the fullest device."""
+    loader = plan.loader
+    if not loader.preallocates or not machine.devices or model.unknown or model.format == "neuron":
+        return None
+    if plan.cache_bytes:
+        return plan.cache_bytes
+    weights = max(0, sizes.weights(model, plan, on_device=True).expected - plan.offloaded_bytes)
+    stated = None if plan.fraction_is_ceiling else plan.fraction
+
+    def left(room: Room) -> int:
+        budget = room.capacity * (stated or loader.usual_fraction or loader.fraction) * (1 - loader.held_back)
+        if loader.reserve_bytes and not stated:
+            budget -= loader.reserve_bytes(room.capacity)
+        return min(int(budget), room.available) - weights - usual_overhead(model, plan, room.capacity)
+
+    return min(map(left, placement(plan, machine.devices)))
 
 
 def host_need(model: Model, plan: Plan, *, on_device: bool) -> Need:
@@ -84,33 +122,46 @@ def host_need(model: Model, plan: Plan, *, on_device: bool) -> Need:
     loaded = sizes.weights(model, plan, on_device=on_device)
     stored = model.stored_bytes // plan.shards
     runtime = _NATIVE_RUNTIME if loader.native else _PYTHON_RUNTIME
+    prompts = Span(0, plan.prompt_cache_bytes)
+    prompts_basis = f"; earlier prompts up to {format_size(prompts.high)}" if prompts.high else ""
     if on_device:
         runtime = Span(_NATIVE_RUNTIME.low, _DEVICE_RUNTIME.high) if loader.native else _DEVICE_RUNTIME
         left = int(loaded.span.low * (1 - sizes.device_share(model, plan)))
         kept = min(loaded.span.low, plan.offloaded_bytes + left)
+        if plan.host_expert_layers:
+            kept += sizes.weights(model, plan, on_device=False).span.low - loaded.span.low
         passing = model.largest_file_bytes + (0 if loader.streams else loaded.span.high)
         if model.format == "neuron":  # The whole artifact is read before the runtime takes it.
             kept, runtime = loaded.span.low, Span(_PYTHON_RUNTIME.low, GIB)
         held = Span(kept, max(kept, passing))
         where = "kept on the host or passing through it" if kept else "on their way to the device"
-        basis = f"runtime {runtime}; weights {where} {held}"
-        return Need(total(runtime, held), kept, basis, not model.unknown)
+        basis = f"runtime {runtime}; weights {where} {held}{prompts_basis}"
+        return Need(total(runtime, held, prompts), kept, basis, not model.unknown)
 
     # The stored tensors are in memory beside the loaded ones if they are converted, or read and not mapped.
     mapped = stored if loaded.converted and model.format == "safetensors" else 0
     read = 0 if model.format in ("safetensors", "gguf") else min(stored, model.largest_file_bytes)
     source = Span(mapped, max(read, stored if loaded.converted or loaded.span.high > loaded.expected else 0))
-    cache, cache_basis, cache_known = _kv_cache(model, plan, 1.0)
-    basis = f"{_weights_basis(model, loaded.span, loaded.description)}{cache_basis}; runtime {runtime}"
+    cache, cache_basis, cache_known = _kv_cache(model, plan, 1.0, 0)
+    if loader.slots and model.shape:
+        tokens = context_tokens(model, plan)
+        buffers = step_buffers(model.shape, plan, tokens.high if tokens else 0, on_device=False)
+        runtime = total(_GGML_RUNTIME, Span(0, buffers))
+    batch, batch_basis = _batch(model, plan, loaded)
+    basis = f"{_weights_basis(model, loaded.span, loaded.description)}{cache_basis}{batch_basis}"
+    basis += f"; runtime {runtime}{prompts_basis}"
     if source.high:
         basis += f"; files being read {source}" + (", which the kernel can drop" if mapped else "")
-    span = total(runtime, loaded.span, source, cache)
-    return Need(span, loaded.span.low, basis, cache_known and not model.unknown, mapped)
+    span = total(runtime, loaded.span, source, cache, batch, prompts)
+    bounded = cache_known and not model.unknown
+    if plan.has_unread_settings:
+        return Need(span, 0, basis, bounded, span.low)
+    return Need(span, loaded.span.low, basis, bounded, mapped, cache.low if loader.slots else 0)
 
 
 def placement(plan: Plan, devices: Sequence[Room]) -> Counter[Room]:
     """How many shards each device gets. Servers deal their workers out in turn."""
-    rounds, rest = divmod(plan.workers * plan.shards, len(devices))
+    rounds, rest = divmod(plan.local_shards, len(devices))
     return +Counter({room: rounds + (number < rest) for number, room in enumerate(devices)})
 
 
@@ -126,6 +177,17 @@ def _judge(pool: PoolId, need: Need, count: int, available: int | None, noun: st
     return judge(pool, span, available, basis + note, bounded=need.bounded, spare=need.spare * count)
 
 
+def _at_start(need: Need, plan: Plan, room: Room) -> Need:
+    """The need, allowing for a server that may insist on its whole share. Not every release does."""
+    stated = plan.fraction if plan.loader.needs_share_free and not plan.fraction_is_ceiling else None
+    if not stated or (share := int(room.capacity * stated)) <= room.available:
+        return need
+    basis = (
+        f"{need.basis}; most releases will not start unless the whole share, {format_size(share)}, is free"
+    )
+    return replace(need, span=Span(need.span.low, max(share, need.span.high)), basis=basis)
+
+
 def _device_demands(model: Model, plan: Plan, machine: Machine) -> Iterator[Demand]:
     if not machine.devices:
         pool = PoolId("neuron" if model.format == "neuron" else "gpu", "0")
@@ -134,13 +196,17 @@ def _device_demands(model: Model, plan: Plan, machine: Machine) -> Iterator[Dema
         return
     fraction = plan.fraction or plan.loader.fraction
     devices = machine.devices
-    present = max(len(devices), machine.neuron_cores)
-    for room, count in placement(plan, devices).items():
+    present = max(len(devices), machine.neuron_cores) * plan.machines
+    counts = placement(plan, devices)
+    by_room = plan.loader.splits_by_layer and 1 < plan.shards <= present and all(r.available for r in counts)
+    for room, count in counts.items():
         note = f"; may use {fraction:.0%} of {format_size(room.capacity)}" if fraction < 1 else ""
         count = count if plan.shards <= present else 1
-        yield _judge(
-            room.pool, device_need(model, plan, room.capacity), count, usable(room, plan), "worker", note
-        )
+        need = device_need(model, plan, room.capacity)
+        if by_room:  # Layers go where there is room for them.
+            part = room.available * len(counts) / sum(other.available for other in counts)
+            need = replace(need, span=need.span.times(part), spare=int(need.spare * part))
+        yield _judge(room.pool, _at_start(need, plan, room), count, usable(room, plan), "worker", note)
     if plan.shards > present:
         need, note = (
             device_need(model, plan, devices[0].capacity),
@@ -152,7 +218,7 @@ def _device_demands(model: Model, plan: Plan, machine: Machine) -> Iterator[Dema
 def memory_demands(model: Model, plan: Plan, machine: Machine) -> list[Demand]:
     on_device = uses_device(model, plan, machine)
     demands = list(_device_demands(model, plan, machine)) if on_device else []
-    count = plan.workers * plan.shards
+    count = plan.local_shards
     if machine.devices and plan.loader.spills:
         on_devices = sum(room.available for room in machine.devices) // count
         weights = sizes.weights(model, plan, on_device=True).span.low

@@ -81,9 +81,6 @@ class LoadProgress:
             plan = replace(plan, workers=max(1, len(self.holders)) if launch.one_model else 1)
         if launch.forks_after_loading:
             plan = replace(plan, workers=1)
-        shape = self.load.model.shape if self.load.model else None
-        if plan.loader.replicas_share_experts and (not shape or shape.has_experts):
-            plan = replace(plan, tensor_parallel=plan.tensor_parallel * plan.workers, workers=1)
         if launch.shards_over_all_gpus and devices > plan.workers:
             plan = replace(plan, tensor_parallel=devices // plan.workers)
         return plan
@@ -141,12 +138,12 @@ class LoadProgress:
             yield claim
 
     def on_host(self) -> Iterator[RemainingNeed]:
-        """Host memory, going by the headers. Only the weights are certain: runtimes differ tenfold."""
+        """Host memory, going by the headers. Only weights and a fixed cache are certain: runtimes differ."""
         model, plan = self.load.model, self.plan
         if model is None:
             return
         on_device = uses_device(model, plan, self.machine)
-        need, count = host_need(model, plan, on_device=on_device), plan.workers * plan.shards
+        need, count = host_need(model, plan, on_device=on_device), plan.local_shards
         for room in self.machine.memory:
             held = sum(worker.rss for worker in self.members) if self.members else self.held(room)
             met = held
@@ -156,9 +153,9 @@ class LoadProgress:
             fronts = sum(worker.rss for worker in launchers) if self.holders else 0
             low, high = (size * count + fronts - held for size in need.span)
             basis = f"{count} workers, each: {need.basis}" if count > 1 else need.basis
-            required = max(0, need.weights * count - met)
+            goal = (need.weights + need.cache) * count
             yield RemainingNeed(
-                room, held, required, low, high, room.available, basis, need.weights * count, need.bounded
+                room, held, max(0, goal - met), low, high, room.available, basis, goal, need.bounded
             )
 
     def measured(self, up: Sequence[Worker]) -> Iterator[RemainingNeed]:

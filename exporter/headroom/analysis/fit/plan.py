@@ -22,6 +22,9 @@ class Span(NamedTuple):
     low: int
     high: int
 
+    def times(self, factor: float) -> "Span":
+        return Span(int(self.low * factor), int(self.high * factor))
+
     def __str__(self) -> str:
         low, high = format_size(self.low), format_size(self.high)
         return low if low == high else f"{low} to {high}"

@@ -1,24 +1,17 @@
-"""The sizes of the things that a loaded model consists of."""
+"""The size of a model's weights, as one shard of a server holds them."""
 
+import math
 from dataclasses import dataclass
 
 from headroom.analysis.fit.plan import Span
 from headroom.core.launch import Plan
-from headroom.core.units import GIB, MIB
-from headroom.core.weights import FLOAT_BYTES, Group, Model, Shape
+from headroom.core.weights import FLOAT_BYTES, Group, Model
 
 # Bytes per weight. nf4 adds a scale per 64 weights: of 32 bits, or about 8 if those are quantized too.
 _QUANTIZED_BYTES = {"int8": (1.0, 1.004), "fp8": (1.0, 1.004), "nf4": (0.516, 0.5625)}
 
-# From vLLM's own memory profiles in public reports. It leaves the CUDA context out of its budget.
-_CUDA_CONTEXT = 256 * MIB
-_LEAST_NON_TORCH = 32 * MIB
-_LEAST_ACTIVATIONS = 200 * MIB
-_NON_TORCH_SHARE = 0.023  # 1.8 GiB on an 80 GiB card, and twice that with NCCL's buffers.
-_MOST_NON_TORCH = Span(768 * MIB, int(1.8 * GIB))
-_SAMPLER_BYTES_PER_TOKEN_ID = 256 * 41  # 256 sequences at once: 1.26 GiB for Llama 3's vocabulary.
-
-PREFILL_TOKENS = 4096
+_QUANTIZED_ROLES = ("linear", "key_value", "expert")
+_MXFP4_HIDDEN_MULTIPLE, _MXFP4_INNER_MULTIPLE = 256, 128
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,15 +40,46 @@ def _float_bytes(stored: int, model: Model, plan: Plan, on_device: bool) -> tupl
     return min(stored, usual), usual, max(stored, usual)
 
 
-def _split(group: Group, shape: Shape | None, plan: Plan) -> int:
-    """Among how many devices a tensor is divided."""
+def _bytes_of(model: Model, role: str) -> int:
+    return sum(size for group, size in model.groups.items() if group.role == role)
+
+
+def _split(group: Group, model: Model, plan: Plan) -> float:
+    """Among how many devices a tensor is divided, going by the fullest of them."""
+    shape = model.shape
     if plan.loader.splits_by_layer:
         return plan.shards
+    if group.role in ("embedding", "head") and plan.pipeline_parallel > 1:
+        # The first stage has the whole embedding, and the last the whole head.
+        larger = max("embedding", "head", key=lambda role: _bytes_of(model, role))
+        return plan.tensor_parallel if group.role == larger else math.inf
     if group.role == "replicated" and group.storage != "packed":
         return plan.pipeline_parallel
     if group.role == "key_value" and shape:
         return min(plan.tensor_parallel, shape.kv_heads) * plan.pipeline_parallel
+    may_be_experts = group.role == "linear" and (not shape or shape.has_experts)
+    if group.role == "expert" or (may_be_experts and not _bytes_of(model, "expert")):
+        return plan.shards * (plan.expert_replicas if not shape or shape.has_experts else 1)
     return plan.shards
+
+
+def _padding(group: Group, model: Model, plan: Plan) -> float:
+    """By how much a server's kernels may enlarge a tensor."""
+    shape = model.shape
+    if not (plan.loader.pads_mxfp4 and model.quantization == "mxfp4" and group.role == "expert" and shape):
+        return 1.0
+    inner = max(1, shape.expert_intermediate // plan.tensor_parallel)
+    sides = (shape.hidden, _MXFP4_HIDDEN_MULTIPLE), (inner, _MXFP4_INNER_MULTIPLE)
+    return math.prod(math.ceil(side / multiple) * multiple / side for side, multiple in sides)
+
+
+def _device_part(group: Group, model: Model, plan: Plan) -> float:
+    """The part of a tensor that a server puts on its devices."""
+    if group.role == "expert" and plan.host_expert_layers:
+        return max(0, 1 - plan.host_expert_layers / (model.shape.layers if model.shape else 1))
+    # ggml looks tokens up on the host, so a device gets the embedding only if that is also the head.
+    looked_up = group.role == "lookup" or (group.role == "embedding" and _bytes_of(model, "head"))
+    return 0 if looked_up and plan.loader.prefers == "gguf" else 1
 
 
 def splits_evenly(model: Model, plan: Plan) -> bool:
@@ -69,13 +93,13 @@ def splits_evenly(model: Model, plan: Plan) -> bool:
 def weights(model: Model, plan: Plan, *, on_device: bool) -> Weights:
     """One shard's weights, as the server will hold them."""
     quantize = None if model.quantization else plan.quantize
-    low = expected = high = 0.0
+    low, expected, high = 0.0, 0.0, 0.0
+    if plan.loads_draft_layers:  # Some of them are copies that the server drops.
+        expected = high = model.draft_bytes / plan.shards
     converted = float32 = False
     bits: set[int] = set()
-    # ggml looks tokens up on the host, so a device gets the embedding only if that is also the head.
-    host_embeds = on_device and plan.loader.prefers == "gguf" and Group("head", "packed") in model.groups
     for group, size in model.groups.items():
-        if host_embeds and group.role == "embedding":
+        if group.role == "vision" and plan.media_items == 0:
             continue
         ratios = [(1.0, 1.0, 1.0)]
         if group.storage != "packed":
@@ -84,17 +108,18 @@ def weights(model: Model, plan: Plan, *, on_device: bool) -> Weights:
                 loaded: tuple[float, float, float] = _float_bytes(stored, model, plan, on_device)
                 if size > model.stored_bytes / 10:
                     bits.update(int(8 * width) for width in loaded)
-                if quantize and group.role in ("linear", "key_value"):
+                if quantize and group.role in _QUANTIZED_ROLES:
                     least, most = _QUANTIZED_BYTES[quantize]
                     loaded = least, least, most
                 ratios.append((loaded[0] / stored, loaded[1] / stored, loaded[2] / stored))
                 if size > model.stored_bytes / 10:
                     converted |= loaded[1] != stored or plan.dtype not in (None, group.storage)
                     float32 |= loaded[1] == 4
-        share = size / _split(group, model.shape, plan)
+        share = size / _split(group, model, plan) * (_device_part(group, model, plan) if on_device else 1)
+        padded = share * _padding(group, model, plan)
         low += share * min(ratio[0] for ratio in ratios)
-        expected += share * max(ratio[1] for ratio in ratios)
-        high += share * max(ratio[2] for ratio in ratios)
+        expected += padded * max(ratio[1] for ratio in ratios)
+        high += padded * max(ratio[2] for ratio in ratios)
     form = quantize or plan.dtype or f"{' to '.join(map(str, sorted(bits)))} bits"
     description = f"in {model.quantization or form}" if bits or model.quantization else "as stored"
     if plan.shards > 1:
@@ -107,44 +132,3 @@ def device_share(model: Model, plan: Plan) -> float:
     if plan.device_layers is None or not model.shape:
         return 1.0 if plan.device_layers != 0 else 0.0
     return min(1.0, plan.device_layers / model.shape.layers)
-
-
-def context_tokens(model: Model, plan: Plan) -> Span | None:
-    """How many tokens the KV cache must hold for the server to start. None if that is unknown."""
-    longest = model.shape.max_context if model.shape else None
-    if plan.context:
-        return Span(plan.context, plan.context)
-    if plan.loader.context == "model":
-        return Span(longest, longest) if longest else None
-    if plan.loader.context == "prefill":  # These shorten the context to fit, down to very little.
-        return Span(0, min(PREFILL_TOKENS, longest or PREFILL_TOKENS))
-    return Span(0, 0)
-
-
-def kv_cache(shape: Shape, plan: Plan, tokens: Span) -> Span:
-    """One shard's cache. Only some releases of each server keep just the window of a sliding layer."""
-    if plan.loader.splits_by_layer:
-        heads = shape.kv_heads / plan.shards
-    else:
-        heads = max(1, shape.kv_heads // plan.tensor_parallel) / plan.pipeline_parallel
-    per_layer = heads * shape.kv_width * (plan.kv_item_bytes or (4 if plan.dtype == "float32" else 2))
-    full_layers = max(0, shape.cached_layers - shape.sliding_layers)
-    least = full_layers * tokens.low + shape.sliding_layers * min(tokens.low, shape.window)
-    return Span(int(per_layer * least), int(per_layer * shape.cached_layers * tokens.high))
-
-
-def device_overhead(model: Model, plan: Plan, tokens: int, capacity: int) -> Span:
-    """What a shard holds on a GPU beside weights and cache: context, workspaces and activations."""
-    non_torch = min(max(int(capacity * _NON_TORCH_SHARE), _MOST_NON_TORCH.low), _MOST_NON_TORCH.high)
-    if plan.tensor_parallel > 1 and not plan.loader.splits_by_layer:
-        non_torch *= 2
-    activations = _LEAST_ACTIVATIONS
-    if shape := model.shape:
-        # Without chunked prefill a whole context passes through a layer at once. ggml takes 512 tokens.
-        batch = 512 if plan.loader.prefers == "gguf" else max(tokens, 2048)
-        widest = 3 * shape.intermediate // plan.tensor_parallel + 4 * shape.hidden
-        sampler = shape.vocabulary * _SAMPLER_BYTES_PER_TOKEN_ID if plan.loader.preallocates else 0
-        activations = max(activations, 2 * batch * widest, sampler)
-    if plan.loader.fraction_excludes_cuda_context:
-        return Span(_LEAST_NON_TORCH + _LEAST_ACTIVATIONS, non_torch + activations)
-    return Span(_CUDA_CONTEXT, non_torch + activations)

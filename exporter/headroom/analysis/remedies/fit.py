@@ -5,17 +5,19 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from headroom.analysis.fit import sizes
+from headroom.analysis.fit.cache import batch_limits, context_tokens
 from headroom.analysis.fit.demands import memory_demands, uses_device
 from headroom.analysis.fit.plan import Demand, Machine, Verdict, worst
 from headroom.core.facts.models import Room, Write
 from headroom.core.launch import Dtype, Plan
 from headroom.core.pools import PoolId
-from headroom.core.units import format_size
+from headroom.core.units import MIB, format_size
 from headroom.core.weights import Model
 
 MAX_DEVICES = 16
 CONTEXT_STEP = 256
 SAFE_FRACTION = 0.95
+PROMPT_CACHE_STEP_BYTES = 64 * MIB
 _DEVICE_KINDS = ("gpu", "neuron")
 
 
@@ -80,18 +82,67 @@ class _Search:
 
     def context(self) -> Iterator[str]:
         plan, flag = self.plan, self.plan.loader.context_remedy
-        tokens = sizes.context_tokens(self.model, plan)
+        on_device = uses_device(self.model, plan, self.machine)
+        tokens = context_tokens(
+            self.model, plan, sum(room.capacity for room in self.machine.devices) * on_device
+        )
         if flag and tokens and tokens.low:
             lengths = range(CONTEXT_STEP, tokens.low, CONTEXT_STEP)
             if longest := self.largest(lengths, lambda n: replace(plan, context=n)):
                 text = f"Shorten the context to {longest:,} tokens: {flag.format(longest)}"
                 yield from self.offer(replace(plan, context=longest), text)
 
+    def smaller_steps(self) -> Iterator[str]:
+        plan, loader = self.plan, self.plan.loader
+        usual = batch_limits(plan, self.machine.devices[0].capacity if self.machine.devices else 0)[1]
+        if (flag := loader.sequences_remedy) and (
+            count := self.largest(range(1, usual.sequences), lambda n: replace(plan, sequences=n))
+        ):
+            text = f"Run {count:,} sequence{'s' * (count != 1)} at once: {flag.format(count)}"
+            yield from self.offer(replace(plan, sequences=count), text)
+        lengths = range(CONTEXT_STEP, plan.batch_tokens or 0, CONTEXT_STEP)
+        if (flag := loader.batch_tokens_remedy) and (
+            count := self.largest(lengths, lambda n: replace(plan, batch_tokens=n))
+        ):
+            text = f"Take {count:,} tokens in a step: {flag.format(count)}"
+            yield from self.offer(replace(plan, batch_tokens=count), text)
+        if count := self.largest(range(1, plan.batch_size or 0), lambda n: replace(plan, batch_size=n)):
+            yield from self.offer(replace(plan, batch_size=count), f"Send batches of at most {count:,}")
+
+    def prompt_cache(self) -> Iterator[str]:
+        plan, flag = self.plan, self.plan.loader.prompt_cache_remedy
+        limits = range(0, plan.prompt_cache_bytes, PROMPT_CACHE_STEP_BYTES)
+        if flag and (size := self.largest(limits, lambda n: replace(plan, prompt_cache_bytes=n))) is not None:
+            text = f"Limit the cache of earlier prompts: {flag.format(size // MIB)}"
+            yield from self.offer(replace(plan, prompt_cache_bytes=size), text)
+
+    def context_and_prompt_cache(self) -> Iterator[str]:
+        """A shorter context alone would load, and then run out as the cache of prompts grows."""
+        flag = self.plan.loader.prompt_cache_remedy
+        on_host = any(d.verdict == "does_not_fit" and d.kind not in _DEVICE_KINDS for d in self.before)
+        if not (flag and self.plan.prompt_cache_bytes and on_host):
+            yield from self.context()
+            return
+        for first in replace(self, plan=replace(self.plan, prompt_cache_bytes=0)).context():
+            yield f"{first.removesuffix('.')}; and keep no earlier prompts: {flag.format(0)}."
+
     def fraction(self) -> Iterator[str]:
         plan, flag = self.plan, self.plan.loader.fraction_remedy
         if flag and (plan.fraction or plan.loader.fraction) < SAFE_FRACTION:
             text = f"Let the server use more of the GPU: {flag.format(SAFE_FRACTION)}"
             yield from self.offer(replace(plan, fraction=SAFE_FRACTION), text)
+        free = min(
+            (100 * r.available // r.capacity / 100 for r in self.machine.devices if r.capacity), default=1
+        )
+        if (
+            flag
+            and plan.loader.needs_share_free
+            and not plan.fraction_is_ceiling
+            and 0 < free < (plan.fraction or 0)
+        ):
+            yield from self.offer(
+                replace(plan, fraction=free), f"Ask only for what is free: {flag.format(free)}"
+            )
 
     def workers(self) -> Iterator[str]:
         if count := self.largest(range(1, self.plan.workers), lambda n: replace(self.plan, workers=n)):
@@ -148,7 +199,8 @@ def memory_remedies(model: Model, plan: Plan, machine: Machine) -> list[str]:
     if not short:
         return []
     search = _Search(model, plan, machine, demands)
-    remedies = [*search.workers(), *search.context(), *search.fraction()]
+    remedies = [*search.workers(), *search.context_and_prompt_cache(), *search.fraction()]
+    remedies += [*search.prompt_cache(), *search.smaller_steps()]
     remedies += [remedy for change in search.smaller_weights() for remedy in search.offer(*change)]
     remedies += search.fewer_layers()
     if not remedies and plan.shards <= max(1, len(machine.devices)):

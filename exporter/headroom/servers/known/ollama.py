@@ -1,15 +1,23 @@
 """Ollama: a server that starts a runner for each model that is asked for. It has no request size limit."""
 
+import json
+import re
 from dataclasses import replace
-from functools import partial
 
+from headroom.core.launch import Launch
 from headroom.core.signature import Signature
+from headroom.core.units import GIB
 from headroom.servers.command_line import CommandLine
 from headroom.servers.declaration import ModelServer, Role
-from headroom.servers.families.ggml import GGML_LOADER, read_ggml_launch
+from headroom.servers.families.ggml import GGML_LOADER, ggml_item_bytes, read_ggml_launch
+from headroom.servers.settings import Settings, parse_tokens
 
 NAME = "ollama"
 _RUNNER = Role(NAME, "ollama-runner")
+_MODEL_NAME = re.compile(r"((?:\w[\w.-]{0,79}/){0,2}\w[\w.-]{0,79})(?::(\w[\w.-]{0,79}))?")
+_DEFAULT_HOST_AND_NAMESPACE = ("registry.ollama.ai", "library")
+_SERVICE_STORE = "/usr/share/ollama/.ollama/models"
+_WEIGHTS_TYPE = "application/vnd.ollama.image.model"
 
 
 def _subcommand(command: CommandLine, parent: Role | None) -> Role | None:
@@ -22,6 +30,41 @@ def _subcommand(command: CommandLine, parent: Role | None) -> Role | None:
 def _borrowed_runner(command: CommandLine, parent: Role | None) -> Role | None:
     """Some releases run llama.cpp's server as their runner."""
     return _RUNNER if parent and parent.server == NAME else None
+
+
+def _read_launch(settings: Settings) -> Launch:
+    launch = read_ggml_launch(NAME, settings)
+    plan = launch.plan
+    if launch.model:  # A runner, which is told the context of all its sequences together.
+        context = plan.context and max(1, plan.context // (plan.sequences or 1))
+        return replace(launch, plan=replace(plan, context=context))
+    plan = replace(
+        plan,
+        context=parse_tokens(settings.get("OLLAMA_CONTEXT_LENGTH")),
+        sequences=settings.count("OLLAMA_NUM_PARALLEL"),
+        kv_item_bytes=ggml_item_bytes(settings.get("OLLAMA_KV_CACHE_TYPE")),
+    )
+    return replace(launch, plan=plan)
+
+
+def _locate_model(name: str, settings: Settings) -> str | None:
+    """The blob of weights that the manifest of `[[HOST/]NAMESPACE/]MODEL[:TAG]` names."""
+    if not (match := _MODEL_NAME.fullmatch(name)):
+        return None
+    parts = match[1].split("/")
+    manifest = "/".join((*_DEFAULT_HOST_AND_NAMESPACE[: 3 - len(parts)], *parts, match[2] or "latest"))
+    stated = settings.get("OLLAMA_MODELS")
+    for store in (
+        [stated] if stated else [f"{settings.get('HOME') or '/root'}/.ollama/models", _SERVICE_STORE]
+    ):
+        try:
+            layers = json.loads(settings.read_file(f"{store}/manifests/{manifest}"))["layers"]
+            digest = next(layer["digest"] for layer in layers if layer["mediaType"] == _WEIGHTS_TYPE)
+            if re.fullmatch(r"sha256:[0-9a-f]{64}", digest):
+                return f"{store}/blobs/{digest.replace(':', '-')}"
+        except (ValueError, RecursionError, LookupError, TypeError, StopIteration):
+            continue  # No such manifest here, or not one of a local model.
+    return None
 
 
 _LOG_SIGNATURES = (
@@ -57,11 +100,15 @@ SERVER = ModelServer(
     title="Ollama",
     processes={"ollama": _subcommand, "ollama_llama_server": _RUNNER, "llama-server": _borrowed_runner},
     borrows_programs=True,
-    read_launch=partial(read_ggml_launch, NAME),
+    read_launch=_read_launch,
+    locate_model=_locate_model,
     children_name_model=True,
     loader=replace(
         GGML_LOADER,
         spills=True,
+        context="tiered",
+        context_by_capacity=((23 * GIB, 32768), (47 * GIB, 262144)),
+        sequences_remedy="OLLAMA_NUM_PARALLEL={}",
         context_remedy="OLLAMA_CONTEXT_LENGTH={}",
         parallel_remedy="OLLAMA_SCHED_SPREAD=1, with {} visible",
     ),

@@ -1,7 +1,72 @@
-"""SGLang, which is known only by the errors in its log."""
+"""SGLang: an HTTP server, which starts a scheduler per GPU and a detokenizer."""
 
+import re
+from dataclasses import replace
+
+from headroom.core.launch import Launch, Loader, Plan
 from headroom.core.signature import Signature
-from headroom.servers.declaration import ModelServer
+from headroom.core.units import GIB
+from headroom.servers.command_line import CommandLine, parse_command
+from headroom.servers.declaration import ModelServer, Role
+from headroom.servers.flags import spelled_out, unread_flags
+from headroom.servers.settings import DTYPES, Settings, cache_item_bytes, parse_tokens
+
+NAME = "sglang"
+
+_SERVER = Role(NAME, "sglang-server", launcher=True)
+_RANK = re.compile(r"_([A-Z]{2})([0-9]{1,4})")
+# Those that are read below, then those that sound as if they bore on memory and cannot lower the need.
+_FLAGS = (
+    "--model-path", "--revision", "--download-dir", "--dtype", "--quantization", "--context-length",
+    "--tp-size", "--tensor-parallel-size", "--pp-size", "--pipeline-parallel-size", "--dp-size",
+    "--data-parallel-size", "--nnodes", "--mem-fraction-static", "--kv-cache-dtype", "--cpu-offload-gb",
+    "--max-running-requests", "--chunked-prefill-size", "--enable-dp-attention",
+
+    "--ep-size", "--expert-parallel-size", "--enable-ep-moe", "--enable-dp-lm-head", "--enable-memory-saver",
+    "--mamba-ssm-dtype", "--mamba-full-memory-ratio", "--swa-full-tokens-ratio", "--moe-dense-tp-size",
+)  # fmt: skip
+
+
+def _entry_point(command: CommandLine, parent: Role | None) -> Role | None:
+    return None if command.program == NAME and "serve" not in command.args[:1] else _SERVER
+
+
+def _scheduler(command: CommandLine, parent: Role | None) -> Role:
+    slot = "-".join(axis.lower() + rank for axis, rank in _RANK.findall(command.program[:64]))
+    return Role(NAME, "sglang-scheduler", slot or None)
+
+
+def _reserve_bytes(capacity: int) -> int:
+    """About what the default --mem-fraction-static leaves for activations and CUDA graphs."""
+    return 12 * GIB if capacity > 60 * GIB else 7 * GIB if capacity > 35 * GIB else 4 * GIB
+
+
+def _read_launch(settings: Settings) -> Launch:
+    args = parse_command(settings.argv).args
+    named = args[1] if len(args) > 1 and args[0] == "serve" and not args[1].startswith("-") else None
+    settings = replace(settings, argv=spelled_out(args, _FLAGS))
+    cache_type, method = settings.get("--kv-cache-dtype"), settings.get("--quantization") or ""
+    unread = unread_flags(settings.argv, _FLAGS) + (("--config",) if settings.has("--config") else ())
+    replicas = settings.count("--dp-size", "--data-parallel-size") or 1
+    plan = Plan(
+        server=NAME,
+        dtype=DTYPES.get(settings.get("--dtype")),
+        quantize="nf4" if "fp4" in method or "bitsandbytes" in method else "fp8" if "8" in method else None,
+        tensor_parallel=settings.count("--tp-size", "--tensor-parallel-size") or 1,
+        pipeline_parallel=settings.count("--pp-size", "--pipeline-parallel-size") or 1,
+        workers=1 if settings.has("--enable-dp-attention") else replicas,  # Those divide the same GPUs.
+        machines=settings.count("--nnodes") or 1,
+        context=parse_tokens(settings.get("--context-length")),
+        fraction=settings.number("--mem-fraction-static", most=1),
+        kv_item_bytes=None if cache_type in (None, "auto") else cache_item_bytes(cache_type),
+        offloaded_bytes=int((settings.number("--cpu-offload-gb", most=2**20) or 0) * GIB),
+        sequences=settings.count("--max-running-requests"),
+        batch_tokens=parse_tokens(settings.get("--chunked-prefill-size")),
+        has_unread_settings=bool(unread),
+    )
+    model, revision = named or settings.get("--model-path"), settings.get("--revision") or "main"
+    return Launch(plan, model, revision, settings.get("--download-dir"), unknown_flags=unread)
+
 
 _LOG_SIGNATURES = (
     Signature(
@@ -35,8 +100,28 @@ _LOG_SIGNATURES = (
 )
 
 SERVER = ModelServer(
-    name="sglang",
+    name=NAME,
     title="SGLang",
-    processes={},
+    processes={
+        r"sglang(\.launch_server)?": _entry_point,
+        r"sglang::scheduler.*": _scheduler,
+        r"sglang::detokenizer": Role(NAME, "sglang-detokenizer", launcher=True),
+        r"sglang::data_parallel_controller": Role(NAME, "sglang-controller", launcher=True),
+    },
+    read_launch=_read_launch,
+    loader=Loader(
+        halves_float32=True,
+        needs_device=True,
+        streams=True,
+        preallocates=True,
+        context="pool",
+        quantize_remedies={"fp8": "--quantization fp8"},
+        parallel_remedy="--tp-size {}",
+        context_remedy="--context-length {}",
+        fraction_remedy="--mem-fraction-static {}",
+        workers_remedy=None,
+        pads_mxfp4=True,
+        reserve_bytes=_reserve_bytes,
+    ),
     log_signatures=_LOG_SIGNATURES,
 )

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from headroom.core.facts.models import KvCache
 from headroom.core.facts.requests import LimitPitfall
-from headroom.core.launch import Launch, Loader, Plan
+from headroom.core.launch import BatchLimits, Launch, Loader, Plan
 from headroom.core.signature import Signature
 from headroom.servers.command_line import parse_command
 from headroom.servers.declaration import KvCacheMetrics, ModelServer
@@ -18,12 +18,19 @@ _RESERVED_TOKENS, _CAPACITY_TOKENS = "tgi_batch_current_max_tokens", "tgi_batch_
 
 def _read_launch(settings: Settings) -> Launch:
     shards = settings.count("--num-shard", "NUM_SHARD", "WORLD_SIZE")
+    prefill = parse_tokens(settings.get("--max-batch-prefill-tokens", "MAX_BATCH_PREFILL_TOKENS"))
+    total = parse_tokens(settings.get("--max-total-tokens", "MAX_TOTAL_TOKENS"))
+    longest_input = settings.get(
+        "--max-input-tokens", "--max-input-length", "MAX_INPUT_TOKENS", "MAX_INPUT_LENGTH"
+    )
     plan = Plan(
         server=NAME,
         dtype=DTYPES.get(settings.get("--dtype", "DTYPE")),
         quantize=QUANTIZERS.get(settings.get("--quantize", "QUANTIZE")),
         tensor_parallel=shards or 1,
-        context=parse_tokens(settings.get("--max-total-tokens", "MAX_TOTAL_TOKENS")),
+        context=total or parse_tokens(longest_input),  # It ignores --max-batch-total-tokens.
+        batch_tokens=prefill,
+        whole_windows=True,
         fraction=settings.number("--cuda-memory-fraction", "CUDA_MEMORY_FRACTION", most=1),
         kv_item_bytes=1 if settings.get("--kv-cache-dtype", "KV_CACHE_DTYPE") else None,
     )
@@ -83,6 +90,10 @@ SERVER = ModelServer(
         context_remedy="--max-total-tokens {}",
         fraction_remedy="--cuda-memory-fraction {}",
         workers_remedy=None,
+        least_batch=BatchLimits(512, 1),
+        batch_by_capacity=((0, BatchLimits(4096, 1)),),
+        held_back=0.1,  # TGI_WIGGLE_ROOM.
+        batch_tokens_remedy="--max-batch-prefill-tokens {}",
     ),
     request_limit=FlagLimit(
         title="TGI",

@@ -1,5 +1,6 @@
 """vLLM: an API server, which starts engines, which start a worker per GPU. It has no request size limit."""
 
+import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -8,13 +9,14 @@ import yaml
 
 from headroom.core.errors import InputError
 from headroom.core.facts.models import KvCache
-from headroom.core.launch import Launch, Loader, Plan, Quantization
+from headroom.core.launch import BatchLimits, Launch, Loader, Plan, Quantization
 from headroom.core.signature import Signature
 from headroom.core.units import GIB
 from headroom.core.yaml_reader import YamlReader
 from headroom.servers.command_line import SPAWNED, CommandLine, parse_command
 from headroom.servers.declaration import KvCacheMetrics, ModelServer, Role
-from headroom.servers.settings import DTYPES, Settings, cache_item_bytes, parse_tokens
+from headroom.servers.flags import spelled_out, unread_flags
+from headroom.servers.settings import DTYPES, Settings, cache_item_bytes, parse_count, parse_tokens
 
 NAME = "vllm"
 
@@ -32,6 +34,27 @@ _ROLES_BY_TITLE = {
 
 _USAGE_RATIOS = ("vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc")  # The second is the older name.
 _PREEMPTIONS = "vllm:num_preemptions_total"
+
+# Those that are read below, then those that sound as if they bore on memory and cannot lower the need.
+_FLAGS = (
+    "--model", "--config", "--revision", "--download-dir", "--dtype", "--quantization", "--max-model-len",
+    "--kv-cache-dtype", "--kv-cache-memory-bytes", "--gpu-memory-utilization", "--device-memory-utilization",
+    "--tensor-parallel-size", "--pipeline-parallel-size", "--data-parallel-size", "--nnodes",
+    "--data-parallel-size-local", "--decode-context-parallel-size", "--cpu-offload-gb", "--max-num-seqs",
+    "--max-num-batched-tokens", "--limit-mm-per-prompt", "--language-model-only", "--enable-lora",
+    "--max-loras", "--max-lora-rank", "--speculative-config", "--disable-hybrid-kv-cache-manager",
+    "--load-format",
+
+    "--enable-expert-parallel", "--data-parallel-address", "--data-parallel-rpc-port",
+    "--data-parallel-start-rank", "--max-parallel-loading-workers", "--override-generation-config",
+    "--kv-cache-metrics", "--kv-events-config", "--kv-offloading-size", "--kv-offloading-backend",
+    "--calculate-kv-scales", "--mamba-cache-dtype", "--mamba-ssm-cache-dtype", "--mm-encoder-tp-mode",
+    "--lora-dtype", "--fully-sharded-loras",
+)  # fmt: skip
+_DRAFT_MODEL_FLAGS = ("--spec-model", "--speculative-model")
+_SIZE = re.compile(r"([0-9]{1,15}(?:\.[0-9]{1,6})?)([kKmMgG]?)")
+_MEDIA_LIMIT = re.compile(r"(image|video|audio)\W{1,4}([0-9]{1,4})")
+_DEFAULT_LORA_RANK = 16
 
 _CACHE_REMEDY = (
     "Lower --max-model-len, or raise --gpu-memory-utilization. --kv-cache-dtype fp8 halves the cache."
@@ -80,33 +103,99 @@ def _quantizer(method: str | None) -> Quantization | None:
     return "fp8" if method and ("fp8" in method or "int8" in method) else None
 
 
+def _parse_size(text: str | None) -> int | None:
+    """Bytes, in which `8g` is decimal and `8G` binary."""
+    if not (size := _SIZE.fullmatch(text or "")):
+        return None
+    power = " kmg".index(size[2].lower() or " ")
+    return int(float(size[1]) * (1024 if size[2].isupper() else 1000) ** power) or None
+
+
+def _media_items(settings: Settings) -> int | None:
+    """The limit is JSON, `image=2,video=1`, or a flag for each kind: `--limit-mm-per-prompt.image 2`."""
+    if settings.has("--language-model-only"):
+        return 0
+    flag = "--limit-mm-per-prompt"
+    dotted = (f"{kind}={settings.get(f'{flag}.{kind}')}" for kind in ("image", "video", "audio"))
+    limits = dict(_MEDIA_LIMIT.findall(",".join([settings.get(flag) or "", *dotted])))
+    return sum(map(int, limits.values())) if limits else None
+
+
+def _speculation(settings: Settings) -> Mapping[str, object]:
+    try:
+        stated = json.loads(settings.get("--speculative-config", "-sc") or "{}")
+    except (ValueError, RecursionError):
+        stated = None
+    dotted = {
+        key: settings.get(f"--speculative-config.{key}", f"--spec-{key}") for key in ("method", "model")
+    }
+    return dotted | stated if isinstance(stated, dict) else dotted
+
+
+def _cache_item_bytes(settings: Settings) -> float | None:
+    cache_type = settings.get("--kv-cache-dtype")
+    item = None if cache_type in (None, "auto") else cache_item_bytes(cache_type)
+    if cache_type and "quant" in cache_type:
+        item = min(map(cache_item_bytes, cache_type.split("v")))  # Keys and values may differ: `k8v4`.
+    shards = settings.count("--decode-context-parallel-size", "-dcp") or 1
+    return (item or 2) / shards if shards > 1 else item  # Each shard keeps its part of every context.
+
+
+def _adapter_ranks(settings: Settings) -> int:
+    rank = settings.count("--max-lora-rank") or _DEFAULT_LORA_RANK
+    return rank * (settings.count("--max-loras") or 1) if settings.has("--enable-lora") else 0
+
+
 def _read_launch(settings: Settings) -> Launch:
     args = parse_command(settings.argv).args
     named = args[1] if len(args) > 1 and args[0] == "serve" and not args[1].startswith("-") else None
-    settings = _with_config_file(settings)
-    length = settings.get("--max-model-len")
-    cache_type = settings.get("--kv-cache-dtype")
-    cache_item = None if cache_type in (None, "auto") else cache_item_bytes(cache_type)
-    if (cache_shards := settings.count("--decode-context-parallel-size", "-dcp") or 1) > 1:
-        cache_item = (cache_item or 2) / cache_shards  # Each shard keeps its part of every context.
-    share = settings.number("--gpu-memory-utilization", most=1)
-    if settings.get("--kv-cache-memory-bytes"):
-        share = None  # A cache of a stated size overrides it.
+    settings = _with_config_file(replace(settings, argv=spelled_out(settings.argv, _FLAGS)))
+    length, cache_bytes = (
+        settings.get("--max-model-len"),
+        _parse_size(settings.get("--kv-cache-memory-bytes")),
+    )
+    # A cache of a stated size overrides the share.
+    share = (
+        None
+        if cache_bytes
+        else settings.number("--gpu-memory-utilization", "--device-memory-utilization", most=1)
+    )
+    replicas = settings.count("--data-parallel-size", "-dp") or 1
+    local = min(replicas, parse_count(settings.get("--data-parallel-size-local", "-dpl")) or replicas)
+    speculation, unread = _speculation(settings), unread_flags(settings.argv, _FLAGS)
     plan = Plan(
         server=NAME,
         dtype=DTYPES.get(settings.get("--dtype")),
-        quantize=_quantizer(settings.get("--quantization", "-q")),
+        quantize=_quantizer(settings.get("--quantization", "-q") or settings.get("--load-format")),
         tensor_parallel=settings.count("--tensor-parallel-size", "-tp") or 1,
         pipeline_parallel=settings.count("--pipeline-parallel-size", "-pp") or 1,
-        workers=settings.count("--data-parallel-size", "-dp") or 1,
+        workers=local,
+        remote_workers=replicas - local,
+        machines=(settings.count("--nnodes", "-n") or 1) if local == replicas else 1,
         context=1 if length in ("-1", "auto") else parse_tokens(length),
         # The default is 0.9, 0.92 or 1 by release, and only the largest is safe to page on.
         fraction=share or 1.0,
-        kv_item_bytes=cache_item,
+        fraction_is_ceiling=not share,
+        kv_item_bytes=_cache_item_bytes(settings),
+        cache_bytes=cache_bytes,
         offloaded_bytes=int((settings.number("--cpu-offload-gb", most=2**20) or 0) * GIB),
+        sequences=settings.count("--max-num-seqs"),
+        batch_tokens=parse_tokens(settings.get("--max-num-batched-tokens")),
+        whole_windows=settings.has("--disable-hybrid-kv-cache-manager"),
+        media_items=_media_items(settings),
+        adapter_ranks=_adapter_ranks(settings),
+        loads_draft_layers="mtp" in str(speculation["method"]),
+        has_unread_settings=bool(unread),
     )
-    model = named or settings.get("--model")
-    return Launch(plan, model, settings.get("--revision") or "main", settings.get("--download-dir"))
+    # A draft model's weights are not read. They can only add to the need.
+    drafts = ("--speculative-config",) if speculation["model"] or settings.has(*_DRAFT_MODEL_FLAGS) else ()
+    return Launch(
+        plan,
+        named or settings.get("--model"),
+        settings.get("--revision") or "main",
+        settings.get("--download-dir"),
+        unknown_flags=(*unread, *drafts),
+    )
 
 
 def _read_kv_cache(values: Mapping[str, Sequence[float]]) -> KvCache | None:
@@ -219,6 +308,15 @@ SERVER = ModelServer(
         context_remedy="--max-model-len {}",
         fraction_remedy="--gpu-memory-utilization {}",
         workers_remedy=None,
+        least_batch=BatchLimits(2048, 256),
+        # An A100 keeps the smallest, but cannot be told from an H100 by its size.
+        batch_by_capacity=((70 * GIB, BatchLimits(8192, 1024)), (160 * GIB, BatchLimits(16384, 1024))),
+        profiles_sampler=True,
+        pads_mxfp4=True,
+        needs_share_free=True,
+        usual_fraction=0.92,
+        sequences_remedy="--max-num-seqs {}",
+        batch_tokens_remedy="--max-num-batched-tokens {}",
     ),
     kv_cache=KvCacheMetrics((*_USAGE_RATIOS, _PREEMPTIONS), _read_kv_cache),
     log_signatures=_LOG_SIGNATURES,
