@@ -48,6 +48,8 @@ MOVED: tuple[tuple[str, str, str], ...] = (
     ("analysis.fit.plan", "core.launch", "Plan"),
     ("analysis.fit.remedies", "analysis.remedies.fit", ""),
     ("analysis.fit.remedies", "analysis.fit.sizes", "splits_evenly"),
+    ("analysis.fit.sizes", "analysis.fit.cache", "PREFILL_TOKENS context_tokens kv_cache"),
+    ("analysis.fit.sizes", "analysis.fit.overhead", "device_overhead"),
     ("analysis.fit.tracker", "core.facts.models", "SOURCE:MODELS_SOURCE"),
     ("analysis.forecast.bursts", "analysis.forecast.bursts", "SIZE_RATIO:BURST_SIZE_RATIO"),
     ("analysis.forecast.bursts", "analysis.forecast.bursts", "EMPTY_RATIO:RESTARTED_USED_RATIO"),

@@ -45,7 +45,7 @@ CASES = {
     "vllm, with media": ('vllm serve /m --limit-mm-per-prompt {"image":3,"video":1}', {}, {"media_items": 4}),
     "vllm, with adapters": ("vllm serve /m --enable-lora --max-loras 4", {}, {"adapter_ranks": 64}),
     "sglang": (
-        "python -m sglang.launch_server --model /m --tp 8 --dp 8 --enable-dp-attention --mem-fraction-static 0.8",
+        "python -m sglang.launch_server --model /m --tp 8 --dp 8 --enable-dp-attention --mem-fraction 0.8",
         {},
         {"model": "/m", "tensor_parallel": 8, "workers": 1, "fraction": 0.8, "unknown_flags": ()},
     ),

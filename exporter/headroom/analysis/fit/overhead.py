@@ -124,4 +124,6 @@ def device_overhead(model: Model, plan: Plan, tokens: int, capacity: int) -> Spa
     if loader.fraction_excludes_cuda_context:
         return Span(_LEAST_NON_TORCH_BYTES + activations.low, non_torch + activations.high)
     low = _CUDA_CONTEXT_BYTES + activations.low - _LEAST_ACTIVATION_BYTES
-    return Span(low, non_torch + max(activations.high, int(capacity * loader.held_back)))
+    # The cache of one step is allocated before anything is held back.
+    held_back = int(capacity * loader.held_back) if tokens > batch_limits(plan, capacity)[1].tokens else 0
+    return Span(low, non_torch + max(activations.high, held_back))
