@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import select
 import shlex
 import signal
 import subprocess
@@ -347,3 +348,46 @@ def test_a_flood_costs_the_wrapper_bounded_memory_while_the_daemon_hangs(tmp_pat
             assert data
             left -= len(data)
         assert peak_bytes() - before < 12 * MIB  # Two backlogs, two being sent, and slack.
+
+
+WITH_A_FAULT = """
+import pkgutil, sys
+from headroom.tools.run import wrapper
+owner, _, name = sys.argv[1].rpartition(".")
+owner = pkgutil.resolve_name("headroom.tools.run." + owner)
+working, calls = getattr(owner, name), []
+def failing(*arguments):
+    calls.append(None)
+    if len(calls) <= int(sys.argv[2]):
+        raise MemoryError
+    return working(*arguments)
+setattr(owner, name, failing)
+wrapper.supervise(sys.argv[3:], [])"""
+ALWAYS = 10**9
+FAULTS = {
+    "wrapper._release_inherited_files": ALWAYS,
+    "wrapper._Wrapper.start_daemon": ALWAYS,
+    "wrapper._Wrapper._reap": 1,
+    "wrapper._Wrapper.finish": ALWAYS,
+    "signals.GroupSignalDetector.__init__": ALWAYS,
+    "signals.GroupSignalDetector._collect": ALWAYS,
+    "channel.DaemonChannel.offer": ALWAYS,
+    "relay.Relay._write": 2,
+}
+
+
+@pytest.mark.parametrize("prefix", [()])
+@pytest.mark.parametrize(("where", "times"), FAULTS.items())
+def test_a_fault_in_the_wrapper_leaves_the_command_its_output_signals_and_status(
+    spawn, tmp_path, where, times
+):
+    (tmp_path / "msgspec.py").write_text("import os; os._exit(0)")
+    process = spawn(
+        *(sys.executable, "-c", WITH_A_FAULT, where, str(times)),
+        *("sh", "-c", "trap 'exit 7' TERM; echo ready; while :; do sleep 0.05; done"),
+        env=ENV | {"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])},
+    )
+    assert select.select([process.stdout], [], [], 60)[0]
+    assert process.stdout.readline().strip() == b"ready"
+    process.terminate()
+    assert process.wait(60) == 7

@@ -7,11 +7,13 @@ import select
 import signal
 import termios
 import threading
+import time
 from collections.abc import Callable
 
 READ_BYTES = 64 * 1024
 MAX_PIPE_BYTES = 2**20  # The most that a pipe can hold without privileges.
 HANDOVER_SECONDS = 0.2
+RETRY_SECONDS = 0.1
 OUTPUT_FLAGS = 1  # Their place in the list of a terminal's attributes.
 
 Observer = Callable[[int, bytes], None]  # Given the stream's descriptor, and what was written to it.
@@ -76,8 +78,20 @@ class Relay:
                     self._size = size
 
     def _run(self) -> None:
-        while self._open and self._step():
-            pass
+        # Without this thread the command would block for ever, so it outlasts a shortage of memory.
+        while self._open:
+            try:
+                if not self._step():
+                    break
+            except (MemoryError, OSError):
+                time.sleep(RETRY_SECONDS)
+        try:
+            self._deliver_rest()
+        finally:
+            self.collected.set()
+            self.drained.set()
+
+    def _deliver_rest(self) -> None:
         # The command's children may hold the stream open for ever, and write to it without pause.
         ended = False
         while self._open and len(self._undelivered) < MAX_PIPE_BYTES + READ_BYTES:
@@ -89,7 +103,6 @@ class Relay:
             self._step()
         if self._open and ended and not self._undelivered:
             self._close()
-        self.drained.set()
 
     def _step(self) -> bool:
         """Wait until one read or write can be made, and make it. False if woken instead."""
@@ -119,8 +132,9 @@ class Relay:
             return None
         except OSError:  # A terminal's way to say that its last writer has gone.
             data = b""
-        self._observe(self.targets[0], data)
         self._undelivered += data
+        with contextlib.suppress(Exception):  # The copy for the daemon matters less than the output.
+            self._observe(self.targets[0], data)
         return data
 
     def _write(self) -> None:

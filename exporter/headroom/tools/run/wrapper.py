@@ -9,7 +9,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NoReturn
 
@@ -70,17 +70,23 @@ def supervise(command: Sequence[str], daemon_flags: Sequence[str]) -> NoReturn:
         os.read(gate, 1)  # Until the wrapper can tell which signals went to the whole group.
         signal.signal(signal.SIGCHLD, on_child)
         _execute(command, relays, terminal, mask)
-    for relay in relays:
-        os.close(relay.server_end)
-    if terminal:
-        terminal.redirect_own_messages()
-    _release_inherited_files()
+    # From here on, the wrapper's end would be the command's, so no exception may escape.
     wrapper = _Wrapper(pid, relays, terminal, channel)
+    with wrapper.surviving_faults():
+        for relay in relays:
+            os.close(relay.server_end)
+        if terminal:
+            terminal.redirect_own_messages()
+        _release_inherited_files()
+    with wrapper.surviving_faults():
+        wrapper.detect_group_signals()
     os.close(gate)
     os.close(open_gate)
-    wrapper.start_daemon([str(pid), kills_before, str(int(searched)), *daemon_flags])
+    with wrapper.surviving_faults():
+        wrapper.start_daemon([str(pid), kills_before, str(int(searched)), *daemon_flags])
     returncode = wrapper.wait_for_command()
-    wrapper.finish(returncode)
+    with wrapper.surviving_faults():
+        wrapper.finish(returncode)
     _exit_as(returncode)
 
 
@@ -94,11 +100,26 @@ class _Wrapper:
         self._relays = [*relays, terminal.output] if terminal else relays
         self._terminal = terminal
         self._channel = channel
-        self._group_signals = GroupSignalDetector()
+        self._group_signals: GroupSignalDetector | None = None
+        self._has_faulted = False
         self._daemon: subprocess.Popen[bytes] | None = None
         self._returncode: int | None = None
         self._received: set[int] = set()
         self._ignored_senders = {os.getpid(), command_pid}  # Our own SIGPIPE, and the command's `kill $PPID`.
+
+    @contextlib.contextmanager
+    def surviving_faults(self) -> Iterator[None]:
+        """Give up a step that raises, and report the first. Only its type: a message may hold a secret."""
+        try:
+            yield
+        except Exception as error:
+            with contextlib.suppress(Exception):
+                if not self._has_faulted:
+                    self._has_faulted = True
+                    _print_error(f"{type(error).__name__} in the wrapper; the command is left to run")
+
+    def detect_group_signals(self) -> None:
+        self._group_signals = GroupSignalDetector()
 
     def start_daemon(self, arguments: list[str]) -> None:
         try:
@@ -121,18 +142,26 @@ class _Wrapper:
         # Not `sigtimedwait`, which returns garbage if its timeout passes while this process is stopped.
         signal.setitimer(signal.ITIMER_REAL, HOUSEKEEPING_SECONDS, HOUSEKEEPING_SECONDS)
         while self._returncode is None:
-            received = signal.sigwaitinfo(HANDLED_SIGNALS)
+            with self.surviving_faults():
+                self._handle(signal.sigwaitinfo(HANDLED_SIGNALS))
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        with self.surviving_faults():
+            if self._group_signals:
+                self._group_signals.close()
+        return self._returncode
+
+    def _handle(self, received: signal.struct_siginfo) -> None:
+        with self.surviving_faults():
             for relay in self._relays:  # Only a controlling terminal announces a new size.
                 relay.copy_window_size()
-            if (received.si_signo, received.si_code) == (signal.SIGALRM, SI_KERNEL):
+        if (received.si_signo, received.si_code) == (signal.SIGALRM, SI_KERNEL):
+            self._reap()  # In case a fault cut the last reaping short.
+            if self._group_signals:
                 self._group_signals.forget_unmatched()
-            elif received.si_signo == signal.SIGCHLD:
-                self._reap()
-            else:
-                self._forward(received)
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        self._group_signals.close()
-        return self._returncode
+        elif received.si_signo == signal.SIGCHLD:
+            self._reap()
+        else:
+            self._forward(received)
 
     def finish(self, returncode: int) -> None:
         """Give the daemon a last sample, and deliver the last output."""
@@ -182,10 +211,12 @@ class _Wrapper:
 
     def _forward(self, received: signal.struct_siginfo) -> None:
         number, from_kernel = received.si_signo, received.si_code == SI_KERNEL
-        to_group = self._group_signals.was_sent_to_group(number) or (
-            from_kernel and number in SENT_BY_TERMINAL
-        )
-        if received.si_pid in self._ignored_senders:
+        to_group = from_kernel and number in SENT_BY_TERMINAL
+        with self.surviving_faults():
+            if self._group_signals and self._group_signals.was_sent_to_group(number):
+                to_group = True
+        # The kernel's XCPU is about the wrapper's own CPU time.
+        if received.si_pid in self._ignored_senders or (from_kernel and number == signal.SIGXCPU):
             return
         self._received.add(number)
         if self._terminal and from_kernel and number in (signal.SIGWINCH, *SENT_ON_HANGUP):
