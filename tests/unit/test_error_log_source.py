@@ -1,9 +1,11 @@
 """Error logs that outrun headroom, are deleted, or come and go with reloads."""
 
+import threading
+
 import pytest
 
 from headroom.analysis.failures.analysis import FailureAnalysis
-from headroom.config.failures import Failures
+from headroom.config.failures import MAX_LOGS, Failures
 from headroom.config.schema import Config
 from headroom.core.facts.logs import LoggedErrors, SkippedLog
 from headroom.core.snapshot import Snapshot
@@ -119,3 +121,28 @@ def test_a_log_removed_and_restored_by_reloads_counts_its_next_error(tmp_path):
         return view.totals["gpu_oom"]
 
     assert [follow_until_an_error(now) for now in (0, 1000)] == [1, 2]
+
+
+def test_many_logs_that_flood_at_once_hold_few_large_chunks(tmp_path, monkeypatch):
+    monkeypatch.setattr(error_logs, "FAR_BEHIND_BYTES", MIB)
+    held, release = [], threading.Event()
+
+    def hold(chunk, _cues):
+        held.append(len(chunk))
+        release.wait()
+        return b""
+
+    monkeypatch.setattr(error_logs, "skim", hold)
+    (tmp_path / "flood").write_bytes(filler(4 * MIB))
+    paths = [tmp_path / f"{number}.log" for number in range(MAX_LOGS)]
+    sources = [ErrorLogSource(path) for path in paths]
+    try:
+        for source, path in zip(sources, paths, strict=True):
+            source.read(Snapshot(0))
+            path.hardlink_to(tmp_path / "flood")
+        wait_for(lambda: len(held) == MAX_LOGS)
+        assert sum(held) < 8 * MIB
+    finally:
+        release.set()
+        for source in sources:
+            source.close()

@@ -4,13 +4,14 @@ import re
 import threading
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from headroom.core.evidence import Evidence
 from headroom.core.facts.logs import LoggedErrors, SkippedLog
 from headroom.core.snapshot import Snapshot
 from headroom.core.text import printable
-from headroom.core.units import MIB
+from headroom.core.units import KIB, MIB
 from headroom.errorlogs.scan import Scanner
 from headroom.servers.registry import SERVER_SIGNATURES
 from headroom.sources.base import Reading
@@ -27,6 +28,7 @@ BUSY_POLL_SECONDS = 0.02
 SCAN_SECONDS = 0.3
 ROUND_SECONDS = 0.75
 SKIM_CHUNK_BYTES = 2 * MIB  # Large, since each read gives up the GIL and busy threads are slow to return it.
+SMALL_SKIM_CHUNK_BYTES = 64 * KIB
 KEPT_BYTES = MIB  # The newest, which are never skipped.
 FAR_BEHIND_BYTES = 32 * MIB  # From here, only the main cues are sought,
 FAR_BEHIND_SECONDS = 2.0  # and for this long, since a flood that has been caught up with tends to go on.
@@ -36,6 +38,7 @@ MIN_REST_SECONDS = 0.002
 # For all logs together.
 _SCAN_CPU = CpuAllowance(share=0.15, burst_seconds=0.5)
 _TOTAL_CPU = CpuAllowance(share=0.6, burst_seconds=0.2)
+_LARGE_CHUNK_PLACES = threading.Semaphore(2)  # Other logs that flood meanwhile are skimmed in small chunks.
 
 # headroom's own log quotes errors, and may be going to the very file that it follows. Its probe of the size
 # limit is refused on purpose.
@@ -72,6 +75,18 @@ class ErrorCounter:
                 self._facts[evidence.cause] = LoggedErrors(
                     self._log, evidence.cause, count + 1, (*latest, evidence)
                 )
+
+
+@contextmanager
+def _skim_chunk_bytes() -> Iterator[int]:
+    """The size of chunk that one log may hold for now, so that many logs take little more memory."""
+    if not _LARGE_CHUNK_PLACES.acquire(blocking=False):
+        yield SMALL_SKIM_CHUNK_BYTES
+        return
+    try:
+        yield SKIM_CHUNK_BYTES
+    finally:
+        _LARGE_CHUNK_PLACES.release()
 
 
 class ErrorLogSource(ThreadedSource):
@@ -135,11 +150,12 @@ class ErrorLogSource(ThreadedSource):
                     break
             else:
                 return
-        for chunk in self._within_allowance(self._follower.read(unread, SKIM_CHUNK_BYTES)):
-            self._skim(chunk, is_far_behind=is_far_behind)
-            if time.monotonic() - began > ROUND_SECONDS:
-                self._follower.skip_ahead(KEPT_BYTES)
-                return
+        with _skim_chunk_bytes() as chunk_bytes:
+            for chunk in self._within_allowance(self._follower.read(unread, chunk_bytes)):
+                self._skim(chunk, is_far_behind=is_far_behind)
+                if time.monotonic() - began > ROUND_SECONDS:
+                    self._follower.skip_ahead(KEPT_BYTES)
+                    return
 
     def _within_allowance(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
         """Pass chunks on, and rest whenever reading and handling them has used up the CPU allowance."""
