@@ -1,13 +1,16 @@
 import os
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from headroom.core.facts.volumes import MountTable
 from headroom.core.pools import Pool, PoolId
 from headroom.core.snapshot import Snapshot
+from headroom.sources.base import SourceError
 from headroom.sources.procfs import parse_stat
-from headroom.sources.volumes.mounts import parse_mountinfo, volume_of
+from headroom.sources.volumes.filesystems import View, group_by_filesystem
+from headroom.sources.volumes.mounts import MAX_MOUNTS, Mount, parse_mountinfo, read_mountinfo, volume_of
 
 
 def table(*mounts):
@@ -61,3 +64,23 @@ def test_a_path_draws_on_its_nearest_mount_or_a_tighter_budget():
     assert volume_of("/data/cache/x", snapshot).id.name == "budget:/data/cache"
     assert volume_of("/data/x", snapshot, pid=7).id.name == "w:/data"
     assert volume_of("/proc/x", snapshot) is None
+
+
+def test_an_overlays_layers_are_not_kept_and_too_many_mounts_are_refused(tmp_path):
+    path = tmp_path / "mountinfo"
+    overlay = b"2 1 0:2 / /a,workdir=b rw - overlay overlay ro%s,xino=off\n"
+    path.write_bytes(
+        overlay % (b",lowerdir=" + b"/layer:" * 500 + b",upperdir=/u,workdir=/w") + table((1, 0, b"/"))
+    )
+    assert read_mountinfo(path) == overlay % b"" + table((1, 0, b"/"))
+    path.write_bytes(table((1, 0, b"/")) * (MAX_MOUNTS + 1))
+    with pytest.raises(SourceError, match="more than 20,000 mounts"):
+        read_mountinfo(path)
+
+
+def test_each_filesystem_is_asked_once_however_many_overlays_there_are(monkeypatch):
+    asked, figures = [], os.statvfs("/")
+    monkeypatch.setattr(os, "statvfs", lambda path: asked.append(path) or figures)
+    kinds = ["overlay"] * 200 + ["ext4"]
+    views = [View(Mount(n, 0, f"0:{n}", "/", f"/{n}", kind, frozenset())) for n, kind in enumerate(kinds)]
+    assert list(map(len, group_by_filesystem(views))) == [len(asked)] == [201]

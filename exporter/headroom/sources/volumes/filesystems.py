@@ -64,8 +64,7 @@ def group_by_filesystem(views: Iterable[View]) -> list[list[View]]:
     by_device: defaultdict[str, list[View]] = defaultdict(list)
     for view in views:
         by_device[view.mount.device].append(view)
-    groups = list(by_device.values())
-    _merge_overlays(groups)
+    groups = _merge_overlays(list(by_device.values()))
     for group in groups:
         group.sort(key=_preference)
     # A filesystem seen only through single files, such as /etc/hosts, is somebody else's.
@@ -90,22 +89,35 @@ def _is_file(view: View) -> bool:
     return view.mount.root != "/" and view.mount.fstype in LOCAL_TYPES and not os.path.isdir(view.path)
 
 
-def _merge_overlays(groups: list[list[View]]) -> None:
+def _merge_overlays(groups: list[list[View]]) -> list[list[View]]:
     """An overlay has a device number of its own, but reports the figures of the disk beneath it."""
-    for overlay in [group for group in groups if group[0].mount.fstype == "overlay"]:
-        others = [group for group in groups if group is not overlay and group[0].mount.fstype in LOCAL_TYPES]
-        distances = [_distance(overlay[0], group[0]) for group in others]
-        if distances and min(distances) <= _SAME_FREE_SPACE_RATIO:
-            others[distances.index(min(distances))].extend(overlay)
-            groups.remove(overlay)
+    if not any(map(_is_overlay, groups)):
+        return groups
+    merged = []
+    by_size: defaultdict[tuple[int, int], list[tuple[os.statvfs_result, list[View]]]] = defaultdict(list)
+    for group in sorted(groups, key=_is_overlay):  # The disks first.
+        if (figures := _local_figures(group[0])) and figures.f_blocks:
+            alike = by_size[figures.f_blocks, figures.f_frsize]
+            distances = [_distance(figures, other) for other, _ in alike] if _is_overlay(group) else []
+            if distances and min(distances) <= _SAME_FREE_SPACE_RATIO:
+                alike[distances.index(min(distances))][1].extend(group)
+                continue
+            alike.append((figures, group))
+        merged.append(group)
+    return merged
 
 
-def _distance(one: View, other: View) -> float:
-    """How far apart two views' free space and inodes are, as a share; 1 if their sizes differ."""
+def _is_overlay(group: list[View]) -> bool:
+    return group[0].mount.fstype == "overlay"
+
+
+def _local_figures(view: View) -> os.statvfs_result | None:
     try:
-        a, b = os.statvfs(one.path), os.statvfs(other.path)
+        return os.statvfs(view.path) if view.mount.fstype in LOCAL_TYPES else None
     except OSError:
-        return 1.0
-    if not a.f_blocks or (a.f_blocks, a.f_frsize) != (b.f_blocks, b.f_frsize):
-        return 1.0
+        return None
+
+
+def _distance(a: os.statvfs_result, b: os.statvfs_result) -> float:
+    """How far apart the free space and inodes of two filesystems of one size are, as a share."""
     return abs(a.f_bfree - b.f_bfree) / a.f_blocks + abs(a.f_ffree - b.f_ffree) / max(a.f_files, 1)

@@ -1,5 +1,6 @@
 """Mount tables, and which pool a path is on."""
 
+import functools
 import os
 import re
 from collections.abc import Iterator
@@ -9,8 +10,11 @@ from pathlib import Path
 from headroom.core.facts.volumes import MountTable
 from headroom.core.pools import Pool, PoolId
 from headroom.core.snapshot import Snapshot
+from headroom.sources.base import SourceError
 
 BUDGET_PREFIX = "budget:"
+MAX_MOUNTS = 20_000
+_LAYER_OPTIONS = re.compile(rb",(?:lower|upper|work|data)dir\+?=[^,\n ]*")
 _OCTAL_ESCAPE = re.compile(rb"\\([0-3][0-7]{2})")
 
 
@@ -27,6 +31,18 @@ class Mount:
     options: frozenset[str]  # The filesystem's own. A read-only mount of a writable one can still fill.
 
 
+def read_mountinfo(path: str | Path) -> bytes:
+    """A mount table without its overlays' lists of layers, which are most of it on a host of containers."""
+    table = bytearray()
+    with open(path, "rb") as lines:
+        for count, line in enumerate(lines):
+            if count == MAX_MOUNTS:
+                raise SourceError(f"more than {MAX_MOUNTS:,} mounts, which is the most that headroom reads")
+            head, separator, tail = line.partition(b" - overlay ")
+            table += head + separator + _LAYER_OPTIONS.sub(b"", tail) if tail else line
+    return bytes(table)
+
+
 def parse_mountinfo(text: bytes) -> list[Mount]:
     """The mounts that a path can reach, from lines such as these:
 
@@ -37,10 +53,14 @@ def parse_mountinfo(text: bytes) -> list[Mount]:
         head, _, tail = line.partition(b" - ")
         number, parent, device, root, point, *_ = map(_unescape, head.split(b" "))
         fstype, _, options, *_ = map(_unescape, tail.split(b" "))
-        mounts.append(
-            Mount(int(number), int(parent), device, root, point, fstype, frozenset(options.split(",")))
-        )
+        mounts.append(Mount(int(number), int(parent), device, root, point, fstype, _option_set(options)))
     return _visible(mounts)
+
+
+@functools.lru_cache(maxsize=64)
+def _option_set(options: str) -> frozenset[str]:
+    """Cached, so that thousands of mounts share a few sets."""
+    return frozenset(options.split(","))
 
 
 def _unescape(field: bytes) -> str:

@@ -15,9 +15,8 @@ from headroom.core.text import printable
 from headroom.core.workers import Worker
 from headroom.sources import procfs
 from headroom.sources.base import Reading, Source
-from headroom.sources.procfs import read_bytes
 from headroom.sources.volumes.filesystems import LOCAL_TYPES, View, group_by_filesystem, is_storage
-from headroom.sources.volumes.mounts import Mount, ancestors, parse_mountinfo
+from headroom.sources.volumes.mounts import Mount, ancestors, parse_mountinfo, read_mountinfo
 
 MAX_VOLUMES = 256
 MAX_LINKS = 40  # As in the kernel.
@@ -75,7 +74,9 @@ class VolumeSource(Source):
 
     def _is_mounted(self, view: View) -> bool:
         process = os.path.dirname(view.root) or f"{self._proc}/self"
-        return any(m.point == view.mount.point for m in parse_mountinfo(read_bytes(f"{process}/mountinfo")))
+        return any(
+            m.point == view.mount.point for m in parse_mountinfo(read_mountinfo(f"{process}/mountinfo"))
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,7 +103,7 @@ class VolumesSource(Source):
         self._volumes: dict[str, VolumeSource] = {}
 
     def read(self, latest: Snapshot) -> Reading:
-        own = _Namespace(read_bytes(f"{self._proc}/self/mountinfo"))
+        own = _Namespace(read_mountinfo(f"{self._proc}/self/mountinfo"))
         others, notes = self._workers_namespaces(latest.workers) if self._settings.discover else ([], [])
         if self._seen != ([own, *others], notes):
             self._reading = self._choose([own, *others], list(notes))
@@ -125,7 +126,7 @@ class VolumesSource(Source):
         for group in members.values():
             process = f"{self._proc}/{group[0].pid}"
             try:
-                mountinfo = read_bytes(f"{process}/mountinfo")
+                mountinfo = read_mountinfo(f"{process}/mountinfo")
             except OSError:
                 continue
             pids = frozenset(pid for worker in group for pid in worker.pids)
