@@ -1,5 +1,6 @@
 """Servers' commands, shell scripts and `docker run`, as `check` reads them."""
 
+import json
 import os
 import shlex
 import subprocess
@@ -9,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from headroom import InputError, check
+from headroom.cli import main
 from headroom.core.units import GIB, MIB
 from headroom.tools.check.docker import read_docker_run
 from headroom.tools.check.launch import find_launch
@@ -206,3 +208,31 @@ def test_a_type_without_a_gpu_leads_to_its_own_generation(model):
 def test_a_mistyped_type_is_answered_with_near_ones(model):
     with pytest.raises(InputError, match=r"nearest names are .*g5\.xlarge"):
         check(model, instance="g5.xlarg")
+
+
+def test_a_pool_holds_as_many_sequences_as_its_room_allows(model):
+    result = check(command=f"vllm serve {model} --max-model-len 32768", **ROOMY)
+    assert result.max_sequences == result.kv_room_bytes // (4 * GIB) > 10
+
+
+def test_a_flag_that_is_not_understood_is_named_and_refuses_nothing(model, capsys):
+    words = ["check", "--gpu=T4", "--host-memory=64GiB", "--", "vllm", "serve", str(model)]
+    assert (main(words), main([*words, "--new-offload=hunter2"])) == (1, 0)
+    output = capsys.readouterr().out
+    assert output.endswith("may bear on memory:\n  - --new-offload\n")
+    assert "hunter2" not in output
+
+
+def test_a_model_is_found_by_its_name_in_a_servers_own_store(tmp_path):
+    digest = "0" * 64
+    size = rig.write_gguf_with_vocabulary(tmp_path / f"models/blobs/sha256-{digest}", 100)
+    manifest = tmp_path / "models/manifests/registry.ollama.ai/library/small/latest"
+    manifest.parent.mkdir(parents=True)
+    layer = {"mediaType": "application/vnd.ollama.image.model", "digest": f"sha256:{digest}"}
+    manifest.write_text(json.dumps({"layers": [layer]}))
+    for command in (
+        f"OLLAMA_MODELS={tmp_path}/models ollama serve",
+        f"docker run -v {tmp_path}:/root/.ollama ollama/ollama",
+    ):
+        result = check("small", command=command, gpu_memory=0, host_memory="64GiB")
+        assert (result.model, result.weights_bytes) == ("small", size)

@@ -72,7 +72,7 @@ def _unwrapped(start: Start, command: _Command, depth: int = 0) -> Iterator[_Com
             elif position and not word.startswith("-") and not _WRAPPER.fullmatch(word):
                 yield from _unwrapped(start, (argv[position:], environment), depth + 1)
     elif script := _script(start, argv):
-        inherited = _whole_environment(start, environment)
+        inherited = whole_environment(start, environment)
         for words, variables in script_commands(script[0], inherited, script[1]):
             stated = {k: v for k, v in variables.items() if k in environment or inherited.get(k) != v}
             yield from _unwrapped(start, (words, stated), depth + 1)
@@ -88,13 +88,13 @@ def _commands(start: Start) -> Iterator[_Command]:
             yield [*usual, "serve"], start.environment  # An image's default command, where it needs one.
 
 
-def _whole_environment(start: Start, stated: Mapping[str, str]) -> Mapping[str, str]:
+def whole_environment(start: Start, stated: Mapping[str, str]) -> Mapping[str, str]:
     return {**os.environ, **stated} if start.image is None else stated
 
 
 def _read(start: Start, server: str, command: _Command) -> ReadLaunch:
     argv, stated = command
-    environment = _whole_environment(start, stated)
+    environment = whole_environment(start, stated)
     values = {*argv, *(word.partition("=")[2] for word in argv)}
     absent: list[str] = []
 

@@ -93,7 +93,7 @@ class Placement:
         if instance:
             count = instance.device_pools if count is None else min(count, instance.device_pools)
         elif count is None:  # A server that takes its whole share of a device cannot put two copies on one.
-            count = plan.shards * (plan.workers if plan.loader.preallocates and self.start.args else 1)
+            count = plan.local_shards if plan.loader.preallocates and self.start.args else plan.shards
         devices = card.rooms(count if card.pool_bytes else 0, self.options.gpu_free)
         cores = len(devices) * card.neuron_cores // card.pools
         return replace(here, devices=devices, devices_unknown=False, neuron_cores=cores)

@@ -4,18 +4,22 @@ from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import replace
 
-from headroom.analysis.fit.demands import memory_demands
-from headroom.analysis.fit.plan import Demand, Machine
+from headroom.analysis.fit.cache import kv_cache, recurrent_state
+from headroom.analysis.fit.demands import kv_room, memory_demands
+from headroom.analysis.fit.plan import Demand, Machine, Span
 from headroom.analysis.remedies.fit import CONTEXT_STEP
 from headroom.core.launch import Plan
 from headroom.core.weights import Model
 from headroom.servers.settings import MAX_COUNT
 
 
-def _largest(values: range, demands_at: Callable[[int], list[Demand]]) -> int | None:
+def _largest(
+    values: range, demands_at: Callable[[int], list[Demand]], *, is_capped: bool = False
+) -> int | None:
     """The largest value with which every pool fits. One that is tight even with the least may stay so.
 
-    None if the least does not fit, if no need depends on the value, or if one that does cannot be judged.
+    None if the least does not fit, or if a need that depends on the value cannot be judged. Also if no need
+    depends on it, unless `is_capped` says that the last value is a real limit.
     """
     if not values:
         return None
@@ -24,7 +28,7 @@ def _largest(values: range, demands_at: Callable[[int], list[Demand]]) -> int | 
     growing = [d for d in least if at_most.get(d.pool_id) != (d.low_bytes, d.high_bytes)]
     if any(d.verdict == "does_not_fit" for d in least) or any(d.verdict == "unknown" for d in growing):
         return None
-    if not growing and len(values) > 1:
+    if not growing and not is_capped:
         return None
     excused = {(demand.pool_id, demand.verdict) for demand in least}
 
@@ -44,9 +48,27 @@ def max_context_tokens(model: Model, plan: Plan, machine: Machine) -> int | None
     return found and min(found, longest)
 
 
+def _sequences_in_pool(model: Model, plan: Plan, machine: Machine) -> int | None:
+    """How many sequences of the whole context the cache holds, if it takes all the room that is left."""
+    shape, room = model.shape, kv_room(model, plan, machine)
+    if shape is None or room is None or not (tokens := plan.context or shape.max_context):
+        return None
+    capacity = machine.devices[0].capacity
+    each = (
+        kv_cache(shape, plan, Span(tokens, tokens), capacity).high
+        + recurrent_state(shape, plan, capacity).low
+    )
+    return max(0, room // each) if each else None
+
+
 def max_sequences(model: Model, plan: Plan, machine: Machine) -> int | None:
+    """A server that pools its cache starts with more than this, and then makes them wait."""
+    pooled = _sequences_in_pool(model, plan, machine)
+    counts = range(1, (MAX_COUNT if pooled is None else min(pooled, MAX_COUNT)) + 1)
     return _largest(
-        range(1, MAX_COUNT + 1), lambda n: memory_demands(model, replace(plan, sequences=n), machine)
+        counts,
+        lambda n: memory_demands(model, replace(plan, sequences=n), machine),
+        is_capped=pooled is not None,
     )
 
 
@@ -55,5 +77,9 @@ def max_workers(model: Model, plan: Plan, machine: Machine) -> int | None:
     if machine.neuron_cores:
         most = machine.neuron_cores // plan.shards
     elif plan.loader.preallocates:  # Each takes the whole share of its devices.
-        most = len(machine.devices) // plan.shards
-    return _largest(range(1, most + 1), lambda n: memory_demands(model, replace(plan, workers=n), machine))
+        most = len(machine.devices) * plan.machines // plan.shards
+    return _largest(
+        range(1, most + 1),
+        lambda n: memory_demands(model, replace(plan, workers=n), machine),
+        is_capped=most < MAX_COUNT,
+    )

@@ -10,7 +10,9 @@ from headroom.config.model import ModelConfig
 from headroom.core.errors import InputError
 from headroom.core.launch import Plan
 from headroom.core.weights import Model
-from headroom.tools.check.launch import ReadLaunch
+from headroom.servers.registry import SERVERS
+from headroom.servers.settings import Settings
+from headroom.tools.check.launch import ReadLaunch, whole_environment
 from headroom.tools.check.options import CheckOptions
 from headroom.tools.check.start import PLACEHOLDER, Start
 from headroom.weights.files import format_of
@@ -74,6 +76,17 @@ def _reachable(start: Start, named: str | None, config: ModelConfig) -> str:
     raise InputError(f"its model, {named}, is not on this machine; {_GIVE_MODEL}")
 
 
+def _in_own_store(start: Start, read: ReadLaunch, plan: Plan, name: str | None) -> str | None:
+    """The weights that a server keeps under this name, in the store that it will see or in this one."""
+    locate = SERVERS[plan.server].locate_model if plan.server else None
+    if not name or not locate or os.path.lexists(name):
+        return None
+    for place, environment in ((start, whole_environment(start, read.environment)), (Start(), os.environ)):
+        if path := locate(name, Settings((), environment, place.read_file)):
+            return str(place.local_path(path) or path)
+    return None
+
+
 def _from_hub(hub_id: str, cached: Path, revision: str, plan: Plan) -> Model:
     prefer = plan.loader.prefers
     if (cached / "refs" / revision).exists() or (cached / "snapshots" / revision).exists():
@@ -100,9 +113,10 @@ def find_model(
         named, _, pinned = named.removeprefix("hf://").partition(":")
         revision = pinned or revision
     revision = options.revision or ("main" if PLACEHOLDER.search(revision) else revision)
-    name = options.model or _reachable(start, named, config)
+    stored = _in_own_store(start, read, plan, options.model or named)
+    name = stored or options.model or _reachable(start, named, config)
 
-    environment = {**os.environ, **read.environment} if start.image is None else read.environment
+    environment = whole_environment(start, read.environment)
     cache = Path(PLACEHOLDER.sub(r"$\1", str(read.launch.cache or hub_cache(environment))))
     own_cache = start.local_path(cache)
     if _is_hub_id(name):
@@ -112,6 +126,8 @@ def find_model(
         path = Path(name)
         model = read_model(path, prefer=plan.loader.prefers, revision=revision, open_archive=opener)
         folder = path if path.is_dir() else path.parent
+    if stored:
+        return FoundModel(options.model or named or name, model, folder, 0)
     if start.image is None or (own_cache and not options.model and _is_hub_id(name)):
         return FoundModel(name, model, folder, 0 if model.archived else model.missing_bytes)
     # A container downloads all of it, whatever this machine holds, unless it mounts a cache that has it.
