@@ -225,3 +225,14 @@ def test_a_chart_may_hold_a_large_dashboard_but_not_pass_the_limit(write, model,
     monkeypatch.setattr(documents, "MAX_MANIFEST_BYTES", 2**20)
     with pytest.raises(InputError, match="larger than 1 MiB"):
         check_manifest(file, model)
+
+
+def test_a_runtime_that_is_not_known_is_read_as_the_stated_server(write, model):
+    args = ["--model_id=org/name", "--max_model_len=4096"]
+    own = predictor(model={"runtime": "elsewhere", "args": args, "resources": LIMITS})
+    split = named(
+        "LLMInferenceService", spec={"model": {"uri": "hf://org/name"}, "parallelism": {"tensor": 2}}
+    )
+    assert "give --server" in check_manifest(write(own), model, gpu="L4")[0].problem
+    results = check_manifest(write(own, split), model, gpu="L4", server="vllm")
+    assert [(r.verdict, r.unresolved) for r in results] == [("fits", ()), ("unknown", ("spec.parallelism",))]

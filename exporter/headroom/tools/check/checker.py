@@ -72,10 +72,8 @@ class Checker:
         servers = self._servers_in(file, only)
         if len(servers) > MAX_SERVERS:
             raise InputError(f"{file}: more than {MAX_SERVERS} servers; choose among them with --only")
-        if (
-            self._options.model
-            and len({named_model(start, read) for start, read in servers if read} - {None}) > 1
-        ):
+        models = {(named_model(start, read) or "").removeprefix("hf://") for start, read in servers if read}
+        if self._options.model and len(models - {""}) > 1:
             names = ", ".join(str(start.name) for start, _ in servers)
             raise InputError(
                 f"{file}: MODEL cannot stand for several models; give --only with one of {names}"

@@ -68,5 +68,6 @@ def kserve_starts(service: Mapping[str, Any], cluster: Cluster) -> Iterator[Star
         image=start.image or (_LLM_SERVICE_IMAGE if service["kind"] == "LLMInferenceService" else ""),
         model=uri if isinstance(uri, str) else None,
         serves_model=True,
+        unresolved=start.unresolved + ("spec.parallelism",) * bool(dig(spec, "parallelism")),
         problem=SEVERAL_PODS if is_split else None,
     )

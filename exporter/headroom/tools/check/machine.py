@@ -128,6 +128,8 @@ class Placement:
             notes.append(f"All the RAM of {options.instance.name} is free, though its system will take some.")
         if machine.devices and self.start.devices == 0 and not options.devices:
             notes.append("It is given GPUs, though it asks for none.")
+        if not machine.devices and self.start.devices == 0 and (options.gpu or options.gpu_memory):
+            notes.append("It has no GPU, since its container asks for none.")
         if not machine.memory:
             notes.append(
                 "It has no memory limit, so its RAM is its node's: give --host-memory or --instance."
