@@ -10,6 +10,7 @@ from headroom.config.schema import Config
 from headroom.core.facts.logs import LoggedErrors, SkippedLog
 from headroom.core.snapshot import Snapshot
 from headroom.core.units import MIB
+from headroom.sources.base import SourceError
 from headroom.sources.discover import DaemonSources
 from headroom.sources.logs import errors as error_logs
 from headroom.sources.logs.errors import ErrorCounter, ErrorLogSource
@@ -146,3 +147,13 @@ def test_many_logs_that_flood_at_once_hold_few_large_chunks(tmp_path, monkeypatc
         release.set()
         for source in sources:
             source.close()
+
+
+def test_a_log_that_stays_missing_is_not_healthy_until_it_appears(log):
+    source, arrive = log
+    assert source.read(Snapshot(600)).notes == ["the file does not exist yet"]
+    with pytest.raises(SourceError, match="check the path"):
+        source.read(Snapshot(1000))
+    arrive(OOM)
+    wait_for(lambda: facts(source, LoggedErrors))
+    assert source.read(Snapshot(5000)).notes == []

@@ -11,10 +11,10 @@ from headroom.core.evidence import Evidence
 from headroom.core.facts.logs import LoggedErrors, SkippedLog
 from headroom.core.snapshot import Snapshot
 from headroom.core.text import printable
-from headroom.core.units import KIB, MIB
+from headroom.core.units import KIB, MIB, MINUTE
 from headroom.errorlogs.scan import Scanner
 from headroom.servers.registry import SERVER_SIGNATURES
-from headroom.sources.base import Reading
+from headroom.sources.base import Reading, SourceError
 from headroom.sources.cpu_allowance import CpuAllowance
 from headroom.sources.logs.follow import CHUNK_BYTES, LogFollower
 from headroom.sources.logs.skim import ALL_CUES, MAIN_CUES, skim
@@ -34,6 +34,7 @@ FAR_BEHIND_BYTES = 32 * MIB  # From here, only the main cues are sought,
 FAR_BEHIND_SECONDS = 2.0  # and for this long, since a flood that has been caught up with tends to go on.
 SAMPLE_WAIT_SECONDS = 0.05
 MIN_REST_SECONDS = 0.002
+MAX_MISSING_SECONDS = 15 * MINUTE  # Its server may take this long to start.
 
 # For all logs together.
 _SCAN_CPU = CpuAllowance(share=0.15, burst_seconds=0.5)
@@ -98,6 +99,7 @@ class ErrorLogSource(ThreadedSource):
         self._tally = tally or ErrorCounter(printable(str(path)))
         self._skimmed_bytes = 0
         self._far_behind_until = 0.0
+        self._seen_at: float | None = None
         self._round = threading.Lock()
 
     def read(self, latest: Snapshot) -> Reading:
@@ -110,6 +112,10 @@ class ErrorLogSource(ThreadedSource):
                         self._scan(chunk)
             finally:
                 self._round.release()
+        if self._seen_at is None or not self._follower.missing:
+            self._seen_at = latest.time
+        if latest.time - self._seen_at > MAX_MISSING_SECONDS:
+            raise SourceError("the file does not exist, so no error is seen; check the path and its mount")
         skipped = SkippedLog(self.name, "error", self._skimmed_bytes + self._follower.skipped_bytes)
         return Reading(facts=[*self._tally.facts(), skipped], notes=list(self._notes()))
 
