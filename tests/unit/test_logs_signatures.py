@@ -1,6 +1,8 @@
+import importlib
 import json
 import re
 import textwrap
+from pathlib import Path
 
 import pytest
 
@@ -13,7 +15,17 @@ from headroom.servers.registry import SERVER_SIGNATURES
 from rigs.log_lines import FAILURES, HARMLESS, HINTS
 
 SIGNATURES = table_with(SERVER_SIGNATURES).signatures
-CASES = [(cause, *case) for cause, cases in FAILURES.items() for case in cases]
+# A server's test may have lines for the signatures in its module.
+SERVER_FAILURES = [
+    getattr(importlib.import_module(f"unit.{path.stem}"), "FAILURES", {})
+    for path in sorted(Path(__file__).parent.glob("test_server_*.py"))
+]
+CASES = [
+    (cause, *case)
+    for table in (FAILURES, *SERVER_FAILURES)
+    for cause, cases in table.items()
+    for case in cases
+]
 ONE_LINE = [case for case in CASES if "\n" not in case[2]]
 
 
