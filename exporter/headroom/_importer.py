@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Sequence
-from functools import partial
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
@@ -10,6 +9,7 @@ from types import ModuleType
 from headroom._moved import MOVED
 
 _PREFIX = "headroom."
+_originals: dict[tuple[ModuleType, str], object] = {}  # What each name that was set at an old path had been.
 
 
 def _new_path(old: str) -> str | None:
@@ -27,17 +27,42 @@ def _moved_names(old: str) -> dict[str, tuple[str, str]]:
     return {entry[0]: (_PREFIX + now, entry[-1]) for now, entry in entries}
 
 
-def _look_up(old: str, source: ModuleType, name: str) -> object:
-    """Serve as `__getattr__` of the module once called `old`, whose other names are in `source`."""
-    moved = _moved_names(old)
-    if name in moved:
-        new_path, new_name = moved[name]
-        return getattr(import_module(new_path), new_name)
-    if name == "__all__":
-        return [public for public in (*vars(source), *moved) if not public.startswith("_")]
-    if name in vars(source) and not name.startswith("__"):
-        return vars(source)[name]
-    raise AttributeError(f"module '{_PREFIX}{old}' has no attribute '{name}'")
+def _home(old: ModuleType, name: str) -> tuple[ModuleType, str]:
+    """Return the module that now holds a name of an old module, and what it is called there."""
+    path = old.__name__.removeprefix(_PREFIX)
+    if moved := _moved_names(path).get(name):
+        return import_module(moved[0]), moved[1]
+    # The import system keeps dunder names, and submodules, on the module that it made.
+    is_own = name.startswith("__") or f"{old.__name__}.{name}" in sys.modules
+    new_path = None if is_own or "__file__" in vars(old) else _new_path(path)
+    return import_module(new_path) if new_path else old, name
+
+
+class _OldModule(ModuleType):
+    """A module at an old path. Names that have moved are read and set where they now are."""
+
+    def __getattr__(self, name: str) -> object:
+        if name == "__all__":
+            names = (*vars(_home(self, "")[0]), *_moved_names(self.__name__.removeprefix(_PREFIX)))
+            return [public for public in names if not public.startswith("_")]
+        home, new_name = _home(self, name)
+        if home is self and new_name == name:
+            raise AttributeError(f"module '{self.__name__}' has no attribute '{name}'")
+        return getattr(home, new_name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        home, new_name = _home(self, name)
+        vars(self)[name] = value
+        if (home, new_name) != (self, name) and new_name in vars(home):
+            _originals.setdefault((self, name), vars(home)[new_name])
+            vars(home)[new_name] = value
+
+    def __delattr__(self, name: str) -> None:
+        """Put back the original: mocking libraries undo a patch by deleting it."""
+        super().__delattr__(name)
+        if (self, name) in _originals:
+            home, new_name = _home(self, name)
+            vars(home)[new_name] = _originals.pop((self, name))
 
 
 class _KeptModuleLoader(SourceFileLoader):
@@ -45,7 +70,7 @@ class _KeptModuleLoader(SourceFileLoader):
 
     def exec_module(self, module: ModuleType) -> None:
         super().exec_module(module)
-        vars(module)["__getattr__"] = partial(_look_up, self.name.removeprefix(_PREFIX), module)
+        module.__class__ = _OldModule
 
 
 class MovedModuleFinder:
@@ -71,9 +96,9 @@ class MovedModuleFinder:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        old = module.__name__.removeprefix(_PREFIX)
-        new_path = _new_path(old)
-        vars(module)["__getattr__"] = partial(_look_up, old, import_module(new_path) if new_path else module)
+        if new_path := _new_path(module.__name__.removeprefix(_PREFIX)):
+            import_module(new_path)  # Fails for a name that a moved package never had.
+        module.__class__ = _OldModule
 
 
 def install() -> None:

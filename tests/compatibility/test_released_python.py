@@ -3,9 +3,11 @@
 import functools
 import importlib
 import json
+import pkgutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -52,6 +54,34 @@ def test_an_old_path_gives_the_same_objects_and_no_others():
         exec("from headroom.model import Nothing")
     with pytest.raises(ModuleNotFoundError):
         importlib.import_module("headroom.logs.nothing")
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("sources.kv_cache.START_UP_SECONDS", "sources.models.kv_cache.START_UP_SECONDS"),
+        ("analysis.forecast.history.KEPT", "analysis.forecast.history.KEPT_BUCKETS"),
+        ("model.Pool", "core.pools.Pool"),
+    ],
+    ids=["a moved module", "a renamed constant", "a module that was split"],
+)
+def test_patching_an_old_name_patches_the_new_one(old, new, monkeypatch):
+    before = pkgutil.resolve_name(f"headroom.{new}")
+
+    monkeypatch.setattr(f"headroom.{old}", "outer")
+    with mock.patch(f"headroom.{old}", "inner"):
+        assert pkgutil.resolve_name(f"headroom.{new}") == "inner"
+    assert pkgutil.resolve_name(f"headroom.{new}") == "outer"
+    monkeypatch.undo()
+
+    assert pkgutil.resolve_name(f"headroom.{new}") is pkgutil.resolve_name(f"headroom.{old}") is before
+
+
+def test_an_old_submodule_does_not_replace_the_new_one():
+    new = importlib.import_module("headroom.errorlogs.scan")
+    importlib.import_module("headroom.logs.scan")
+
+    assert importlib.import_module("headroom.errorlogs").scan is new
 
 
 def test_the_middleware_still_imports_only_the_standard_library():
