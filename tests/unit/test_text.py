@@ -2,7 +2,7 @@ import codecs
 
 import pytest
 
-from headroom.core.text import decode_chunks, decode_text, incremental_decoder
+from headroom.core.text import decode_chunks, decode_text
 
 TEXT = "größe,🙂\r\n1,2\n"
 SAVED = {
@@ -19,7 +19,6 @@ def test_decodes_whole_or_byte_by_byte(data):
 
     assert decode_text(data) == TEXT
     assert "".join(decode_chunks(single_bytes)) == TEXT
-    assert "".join(map(incremental_decoder(), single_bytes)) == TEXT
 
 
 def test_an_undecodable_byte_is_replaced():

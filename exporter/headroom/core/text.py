@@ -4,7 +4,7 @@ Text is UTF-8, or UTF-16 if it starts with that byte-order mark, as files from P
 mark is dropped, and a byte that cannot be decoded becomes U+FFFD.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import cast
 from urllib.parse import urlsplit
 
@@ -19,11 +19,6 @@ def decode_text(data: bytes) -> str:
 def decode_chunks(chunks: Iterable[bytes]) -> Iterator[str]:
     """Decode a stream, which may be cut anywhere."""
     return cast(Iterator[str], webencodings.iter_decode(chunks, webencodings.UTF8)[0])
-
-
-def incremental_decoder() -> Callable[[bytes], str]:
-    """A function that decodes each next chunk of one stream, such as a log that is still being written."""
-    return cast(Callable[[bytes], str], webencodings.IncrementalDecoder(webencodings.UTF8).decode)
 
 
 def printable(text: str) -> str:

@@ -7,29 +7,23 @@ from headroom.analysis.report import Report
 from headroom.core.facts.memory import ContainerMemory, OomKills, Pressure
 from headroom.core.pods import PodContainer, container_labels
 from headroom.core.snapshot import Snapshot
-from headroom.metrics import delivery as delivery_metrics
-from headroom.metrics import failures as failure_metrics
-from headroom.metrics import fit as fit_metrics
-from headroom.metrics import forecasts as forecast_metrics
-from headroom.metrics import logs as log_metrics
-from headroom.metrics import neuron as neuron_metrics
-from headroom.metrics import requests as request_metrics
+from headroom.metrics import delivery, failures, fit, forecasts, logs, neuron, requests
 from headroom.metrics.families import Family, counter, gauge, pool_labels
 
 
 def families(report: Report) -> Iterator[Family]:
     snapshot, assessment = report.snapshot, report.assessment
     yield from _pools(snapshot)
-    yield from forecast_metrics.families(assessment.outlooks, assessment.will_fit)
-    yield from neuron_metrics.families(snapshot)
-    yield from fit_metrics.families(assessment.fit)
-    yield from failure_metrics.families(report)
-    yield from log_metrics.families(snapshot)
+    yield from forecasts.families(assessment.outlooks, assessment.will_fit)
+    yield from neuron.families(snapshot)
+    yield from fit.families(assessment.fit)
+    yield from failures.families(report)
+    yield from logs.families(snapshot)
     yield from _kernel_counters(snapshot)
     yield from _workers(snapshot)
-    yield from request_metrics.families(assessment.requests)
+    yield from requests.families(assessment.requests)
     yield from _alerts(report)
-    yield from delivery_metrics.families(report.deliveries)
+    yield from delivery.families(report.deliveries)
     yield from _own_health(report)
 
 

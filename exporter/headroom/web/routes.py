@@ -10,8 +10,7 @@ from prometheus_client.exposition import choose_encoder, gzip_accepted
 
 from headroom.analysis.failures.text import readiness_answer
 from headroom.analysis.report import Report
-from headroom.metrics import collector as metrics
-from headroom.metrics import process as process_metrics
+from headroom.metrics import collector, process
 from headroom.metrics.families import exposition
 from headroom.web.page.files import page_files
 from headroom.web.server import Request, Response, plain
@@ -50,7 +49,7 @@ class Routes:
 
     def _metrics(self, request: Request) -> Response:
         encode, content_type = choose_encoder(request.headers.get("accept", ""))
-        families = chain(metrics.families(self._latest()), process_metrics.families())
+        families = chain(collector.families(self._latest()), process.families())
         body = exposition(families, encode, parse_qs(request.query).get("name[]", ()))
         headers = {"Vary": "Accept, Accept-Encoding"}
         if gzip_accepted(request.headers.get("accept-encoding", "")):
