@@ -11,6 +11,7 @@ from pathlib import Path
 
 from headroom.core.facts.logs import SkippedLog
 from headroom.core.snapshot import Snapshot
+from headroom.core.text import decode_text
 from headroom.core.units import KIB, MIB, MINUTE
 from headroom.middleware import resolve_address
 from headroom.sources.base import Reading, SourceError
@@ -160,7 +161,7 @@ class DatagramInput(RequestInput):
 
 
 def _lines(data: bytes) -> list[str]:
-    return data.decode("utf-8-sig", errors="replace").replace("\r", "\n").split("\n")
+    return decode_text(data).replace("\r", "\n").split("\n")
 
 
 def _bind(address: str) -> socket.socket:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from headroom.core.errors import InputError
+from headroom.core.text import decode_text
 from headroom.core.units import MIB, parse_size
 from headroom.sources import procfs
 
@@ -95,5 +96,5 @@ class Start:
             return text
         with suppress(OSError, ValueError):
             if (file := self.local_path(path)) and file.is_file():
-                return procfs.read_bytes(file, MIB).decode("utf-8-sig", errors="replace")
+                return decode_text(procfs.read_bytes(file, MIB))
         return ""
