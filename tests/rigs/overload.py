@@ -169,6 +169,14 @@ def watch(meter, error_log, seconds):
     return delay
 
 
+def status_once_models_are_read(meter):
+    """The child that reads them counts against the limit too, and the loads may have starved it."""
+    time.sleep(1)
+    meter.look()
+    status = meter.try_get("/api/v1/status")
+    return status and not re.search("still (being read|reading)", status) and status
+
+
 def overload(inputs, work, sizes, seconds, cgroup=None):
     with ExitStack() as stack:
         logs = mount_volume(stack, work / "logs", "size=400m,nr_inodes=0")
@@ -191,8 +199,7 @@ def overload(inputs, work, sizes, seconds, cgroup=None):
             running = {name: pool.submit(run_writer, *load, seconds) for name, load in loads.items()}
             delay = watch(meter, logs / "server.log", seconds)
             done = {name: writer.result() for name, writer in running.items()}  # Raises a writer's ENOSPC.
-        status = wait_for(lambda: meter.try_get("/api/v1/status"), "an answer once the load has ended", 300)
-        meter.look()
+        status = wait_for(lambda: status_once_models_are_read(meter), "the models to be read", 600)
         (work / "routes").write_text(status + meter.metrics)
         said = [(work / name).read_text() for name in ("routes", "daemon.log", "received")]
         return meter.worst | {

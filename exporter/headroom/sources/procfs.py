@@ -18,6 +18,7 @@ from headroom.sources.base import SourceError
 TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 EXITED = (errno.ENOENT, errno.ESRCH, errno.EINVAL)  # What the files of a process that has exited give.
 MAX_ARGV_BYTES = 128 * 1024
+MAX_ARGUMENTS = 1024  # Each costs 50 bytes besides its text, and xargs passes tens of thousands.
 _KERNEL_THREAD_FLAG = 0x00200000
 _CHUNK_BYTES = 64 * 1024
 _MAX_CACHED_PROCESSES = 1024
@@ -93,7 +94,7 @@ def stat(proc: Path, pid: int) -> Stat:
 def argv(proc: Path, pid: int) -> tuple[str, ...]:
     """The command line. psutil's has no size limit, and splits a process's title at its spaces."""
     text = read_bytes(f"{proc}/{pid}/cmdline", MAX_ARGV_BYTES).rstrip(b"\0")
-    return tuple(os.fsdecode(text).split("\0")) if text else ()
+    return tuple(os.fsdecode(text).split("\0", MAX_ARGUMENTS)[:MAX_ARGUMENTS]) if text else ()
 
 
 def environment(proc: Path, pid: int) -> dict[str, str]:

@@ -13,10 +13,14 @@ from headroom.sources.containers import container_id
 from headroom.sources.memory.cgroup import CgroupSource, LimitedCgroup
 from headroom.sources.memory.cgroup_files import Cgroup, parse_membership, visible_chain
 from headroom.sources.procfs import EXITED, read_bytes
-from headroom.sources.volumes.mounts import Mount, parse_mountinfo
+from headroom.sources.volumes.mounts import Mount, parse_mountinfo, read_mountinfo
 
 # A cgroup is still read after its last worker has gone, because its counters say why that went.
 KEEP_EMPTY_SECONDS = 300.0
+
+
+def _cgroup_mounts(mountinfo: bytes) -> list[Mount]:
+    return [mount for mount in parse_mountinfo(mountinfo) if mount.fstype.startswith("cgroup")]
 
 
 class CgroupsSource(Source):
@@ -68,14 +72,14 @@ class CgroupsSource(Source):
         self._sources = {k: s for k, s in self._sources.items() if now - s.needed_at < KEEP_EMPTY_SECONDS}
 
     def _find_chain(self, process: str, version: int, path: str) -> list[Cgroup]:
-        mountinfo = read_bytes(f"{self._proc}/self/mountinfo")
+        mountinfo = read_mountinfo(f"{self._proc}/self/mountinfo")
         if mountinfo != self._mounts[0]:
-            self._mounts = mountinfo, parse_mountinfo(mountinfo)
+            self._mounts = mountinfo, _cgroup_mounts(mountinfo)
         if chain := visible_chain(version, path, self._mounts[1]):
             return chain
         # A sidecar is shown only its own cgroup, but may look through the worker's mounts.
         return visible_chain(
-            version, path, parse_mountinfo(read_bytes(f"{process}/mountinfo")), f"{process}/root"
+            version, path, _cgroup_mounts(read_mountinfo(f"{process}/mountinfo")), f"{process}/root"
         )
 
     def _add_nearest_limit(
