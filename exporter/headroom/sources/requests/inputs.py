@@ -38,9 +38,13 @@ class RequestInput(ThreadedSource):
         super().__init__(name)
         self.inlet = IntakeInput(self.name)
         self._intake = funnel
+        self.open_was_tried = False
 
     def read(self, latest: Snapshot) -> Reading:
-        super().read(latest)
+        try:
+            super().read(latest)
+        finally:
+            self.open_was_tried = True
         if problem := self.inlet.problem:
             raise SourceError(problem)
         return Reading(notes=self._notes())

@@ -40,7 +40,8 @@ class RequestsSource(Source):
         counts = [each.inlet.counts() for each in self._inputs]
         skipped = [each.skipped() for each in self._inputs if isinstance(each, AccessLog)]
         # A probe sent before its log is open is never matched, and would later claim a real rejection.
-        self._inputs_are_open |= all(each.name in latest.sources for each in self._inputs)
+        # One that hangs as it opens is in the snapshot, and is not waited for.
+        self._inputs_are_open |= all(i.open_was_tried or i.name in latest.sources for i in self._inputs)
         children = [*self._children, *(self._probers if self._inputs_are_open else ())]
         return Reading(facts=[*self._intake.summary(), *counts, *skipped], children=children)
 
