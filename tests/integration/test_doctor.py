@@ -3,6 +3,8 @@
 import json
 import os
 import socket
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -13,6 +15,7 @@ from headroom.tools.doctor.unit import service_settings, twin_of
 from rigs.daemon import ISOLATED, headroom
 from rigs.neuron import NeuronSysfs
 from rigs.nvml import DRIVER_NOT_LOADED, VERSION_MISMATCH, Gpu, Nvml
+from rigs.waiting import free_port, wait_for
 
 T4 = ("0x10de", "0x1eb8", "0x030200")
 NVSWITCH = ("0x10de", "0x22a3", "0x068000")
@@ -178,6 +181,22 @@ def test_a_port_in_use_is_a_gap_unless_headroom_has_it(serve):
 
     [(state, _, _)] = doctor("listen", "shell", "--listen", serve().url.removeprefix("http://"))
     assert state == "ok"
+
+
+def test_the_daemon_under_run_is_known_as_headroom():
+    port = free_port()
+    listen = f"127.0.0.1:{port}"
+    command = [sys.executable, "-m", "headroom", "run", "--listen", listen, "--", "cat"]
+
+    def is_listening():
+        with socket.socket() as client:
+            return client.connect_ex(("127.0.0.1", port)) == 0
+
+    with subprocess.Popen(command, stdin=subprocess.PIPE, env=os.environ | ISOLATED):
+        wait_for(is_listening)
+        [(state, text, _)] = doctor("listen", "shell", "--listen", listen)
+
+    assert (state, text) == ("ok", f"headroom is listening on {listen}")
 
 
 def test_the_text_names_the_place_and_escapes_paths(tmp_path):

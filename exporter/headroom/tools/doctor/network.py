@@ -56,7 +56,7 @@ def _in_use(proc: Path, address: Address) -> Result:
     for pid in _listeners(proc, address.port):
         with suppress(OSError, ValueError):
             words = procfs.argv(proc, pid)[:3]
-            if any(word.endswith(("headroom", "headroom/supervisor/watch.py")) for word in words):
+            if any(word.endswith(("headroom", "headroom/tools/run/watch.py")) for word in words):
                 return Result("ok", f"headroom is listening on {address}")
             return Result("gap", f"{address} is taken by {procfs.stat(proc, pid).name} ({pid})", _ELSEWHERE)
     return Result(
