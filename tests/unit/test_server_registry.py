@@ -103,10 +103,10 @@ known.__path__.insert(0, sys.argv[1])
 from headroom.config.model import ModelConfig
 from headroom.config.schema import Config
 from headroom.config.workers import Workers
-from headroom.model import Snapshot, SourceHealth
-from headroom.sources.models import ModelsSource
-from headroom.sources.request_limits import ConfiguredLimits
-from headroom.sources.workers import WorkersSource
+from headroom.core.snapshot import Snapshot, SourceHealth
+from headroom.sources.models.source import ModelsSource
+from headroom.sources.requests.limits import ConfiguredLimits
+from headroom.sources.workers.source import WorkersSource
 
 config, pid = Config(model=ModelConfig(server="acme")), int(sys.argv[2])
 proc = config.paths.proc
