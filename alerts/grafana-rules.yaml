@@ -22,19 +22,43 @@ groups:
           uid: prometheus
         expr: |-
           (
-            headroom_time_to_exhaustion_seconds < headroom_forecast_horizon_seconds
-            and
-            headroom_time_to_exhaustion_low_seconds < 14400
+            (
+              headroom_time_to_exhaustion_seconds < headroom_forecast_horizon_seconds
+              and
+              headroom_time_to_exhaustion_low_seconds < 14400
+              or
+              -headroom_page_held_seconds
+            )
             or
-            -headroom_page_held_seconds
+            label_replace(
+              headroom_inode_time_to_exhaustion_seconds < headroom_inode_forecast_horizon_seconds
+              and
+              headroom_inode_time_to_exhaustion_low_seconds < 14400
+              or
+              -headroom_inode_page_held_seconds, "unit", "inodes", "", ""
+            )
           )
-          or
+          * ignoring (kind, pool, unit, cause, endpoint, host, pushed_host) group_left (host)
           label_replace(
-            headroom_inode_time_to_exhaustion_seconds < headroom_inode_forecast_horizon_seconds
-            and
-            headroom_inode_time_to_exhaustion_low_seconds < 14400
+            topk without (pushed_host) (1, headroom_push_info{host="", pod=""}), "host", "$1", "pushed_host", "(.*)"
+          )
+          or ignoring (host)
+          (
+            (
+              headroom_time_to_exhaustion_seconds < headroom_forecast_horizon_seconds
+              and
+              headroom_time_to_exhaustion_low_seconds < 14400
+              or
+              -headroom_page_held_seconds
+            )
             or
-            -headroom_inode_page_held_seconds, "unit", "inodes", "", ""
+            label_replace(
+              headroom_inode_time_to_exhaustion_seconds < headroom_inode_forecast_horizon_seconds
+              and
+              headroom_inode_time_to_exhaustion_low_seconds < 14400
+              or
+              -headroom_inode_page_held_seconds, "unit", "inodes", "", ""
+            )
           )
         instant: true
         range: false
@@ -51,7 +75,7 @@ groups:
         type: math
         expression: is_number($A) || is_nan($A) || is_inf($A)
     noDataState: OK
-    execErrState: Error
+    execErrState: KeepLast
     for: 0s
     keepFiringFor: 1m
     missing_series_evals_to_resolve: 6
@@ -66,6 +90,11 @@ groups:
         $values.A.Value }}.{{ end }}'
       remedy: Stop or shrink what is consuming it, or add capacity.
       runbook: headroom runbook HeadroomRunningOut
+      runbook_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/runbooks/HeadroomRunningOut.md{{ end }}'
+      status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/{{ if $labels.pool }}#kind={{ $labels.kind }}&pool={{ urlquery $labels.pool }}{{ with $labels.unit
+        }}&unit={{ . }}{{ end }}{{ end }}{{ end }}'
   - uid: headroom-nearly-exhausted
     title: HeadroomNearlyExhausted
     condition: B
@@ -82,33 +111,71 @@ groups:
           uid: prometheus
         expr: |-
           (
-            headroom_least_available_bytes < headroom_floor_bytes
-            unless
-            headroom_time_to_exhaustion_seconds < headroom_forecast_horizon_seconds
-            unless
-            headroom_page_held_seconds
-          )
-          or
-          label_replace(
-            headroom_least_available_inodes < headroom_floor_inodes
-            unless
-            headroom_inode_time_to_exhaustion_seconds < headroom_inode_forecast_horizon_seconds
-            unless
-            headroom_inode_page_held_seconds, "unit", "inodes", "", ""
-          )
-          or
-          (
-            headroom_burst_available_ratio{kind!="volume"} < 0
-            and
             (
-              headroom_burst_available_ratio < headroom_burst_scatter_ratio
-              or
-              headroom_burst_available_ratio < headroom_floor_bytes / headroom_capacity_bytes
+              headroom_least_available_bytes < headroom_floor_bytes
+              unless
+              headroom_time_to_exhaustion_seconds < headroom_forecast_horizon_seconds
+              unless
+              headroom_page_held_seconds
             )
-            unless
-            headroom_time_to_exhaustion_seconds < headroom_forecast_horizon_seconds
-            unless
-            headroom_page_held_seconds
+            or
+            label_replace(
+              headroom_least_available_inodes < headroom_floor_inodes
+              unless
+              headroom_inode_time_to_exhaustion_seconds < headroom_inode_forecast_horizon_seconds
+              unless
+              headroom_inode_page_held_seconds, "unit", "inodes", "", ""
+            )
+            or
+            (
+              headroom_burst_available_ratio{kind!="volume"} < 0
+              and
+              (
+                headroom_burst_available_ratio < headroom_burst_scatter_ratio
+                or
+                headroom_burst_available_ratio < headroom_floor_bytes / headroom_capacity_bytes
+              )
+              unless
+              headroom_time_to_exhaustion_seconds < headroom_forecast_horizon_seconds
+              unless
+              headroom_page_held_seconds
+            )
+          )
+          * ignoring (kind, pool, unit, cause, endpoint, host, pushed_host) group_left (host)
+          label_replace(
+            topk without (pushed_host) (1, headroom_push_info{host="", pod=""}), "host", "$1", "pushed_host", "(.*)"
+          )
+          or ignoring (host)
+          (
+            (
+              headroom_least_available_bytes < headroom_floor_bytes
+              unless
+              headroom_time_to_exhaustion_seconds < headroom_forecast_horizon_seconds
+              unless
+              headroom_page_held_seconds
+            )
+            or
+            label_replace(
+              headroom_least_available_inodes < headroom_floor_inodes
+              unless
+              headroom_inode_time_to_exhaustion_seconds < headroom_inode_forecast_horizon_seconds
+              unless
+              headroom_inode_page_held_seconds, "unit", "inodes", "", ""
+            )
+            or
+            (
+              headroom_burst_available_ratio{kind!="volume"} < 0
+              and
+              (
+                headroom_burst_available_ratio < headroom_burst_scatter_ratio
+                or
+                headroom_burst_available_ratio < headroom_floor_bytes / headroom_capacity_bytes
+              )
+              unless
+              headroom_time_to_exhaustion_seconds < headroom_forecast_horizon_seconds
+              unless
+              headroom_page_held_seconds
+            )
           )
         instant: true
         range: false
@@ -125,7 +192,7 @@ groups:
         type: math
         expression: is_number($A) || is_nan($A) || is_inf($A)
     noDataState: OK
-    execErrState: Error
+    execErrState: KeepLast
     for: 0s
     keepFiringFor: 1m
     missing_series_evals_to_resolve: 6
@@ -138,6 +205,11 @@ groups:
         $labels.unit }} ({{ . }}){{ end }}: A pool has next to nothing left, now or in erratic bursts.'
       remedy: 'Free some of it, or add capacity: the next allocation may fail.'
       runbook: headroom runbook HeadroomNearlyExhausted
+      runbook_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/runbooks/HeadroomNearlyExhausted.md{{ end }}'
+      status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/{{ if $labels.pool }}#kind={{ $labels.kind }}&pool={{ urlquery $labels.pool }}{{ with $labels.unit
+        }}&unit={{ . }}{{ end }}{{ end }}{{ end }}'
   - uid: headroom-filling-up
     title: HeadroomFillingUp
     condition: B
@@ -195,7 +267,7 @@ groups:
         type: math
         expression: is_number($A) || is_nan($A) || is_inf($A)
     noDataState: OK
-    execErrState: Error
+    execErrState: KeepLast
     for: 0s
     keepFiringFor: 30m
     missing_series_evals_to_resolve: 180
@@ -209,6 +281,11 @@ groups:
         days. Time left when last seen filling: {{ humanizeDuration $values.A.Value }}.'
       remedy: Find the leak or the missing clean-up, or plan more capacity.
       runbook: headroom runbook HeadroomFillingUp
+      runbook_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/runbooks/HeadroomFillingUp.md{{ end }}'
+      status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/{{ if $labels.pool }}#kind={{ $labels.kind }}&pool={{ urlquery $labels.pool }}{{ with $labels.unit
+        }}&unit={{ . }}{{ end }}{{ end }}{{ end }}'
   - uid: headroom-peaks-near-limit
     title: HeadroomPeaksNearLimit
     condition: B
@@ -239,7 +316,7 @@ groups:
         type: math
         expression: is_number($A) || is_nan($A) || is_inf($A)
     noDataState: OK
-    execErrState: Error
+    execErrState: KeepLast
     for: 0s
     keepFiringFor: 1m
     missing_series_evals_to_resolve: 6
@@ -253,6 +330,11 @@ groups:
         left {{ humanizePercentage $values.A.Value }}.'
       remedy: Make the bursts smaller, or add capacity.
       runbook: headroom runbook HeadroomPeaksNearLimit
+      runbook_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/runbooks/HeadroomPeaksNearLimit.md{{ end }}'
+      status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/{{ if $labels.pool }}#kind={{ $labels.kind }}&pool={{ urlquery $labels.pool }}{{ with $labels.unit
+        }}&unit={{ . }}{{ end }}{{ end }}{{ end }}'
   - uid: headroom-next-step-will-not-fit
     title: HeadroomNextStepWillNotFit
     condition: B
@@ -283,7 +365,7 @@ groups:
         type: math
         expression: is_number($A) || is_nan($A) || is_inf($A)
     noDataState: OK
-    execErrState: Error
+    execErrState: KeepLast
     for: 0s
     keepFiringFor: 1m
     missing_series_evals_to_resolve: 6
@@ -297,6 +379,11 @@ groups:
         next may take {{ humanize1024 $values.A.Value }}B.'
       remedy: Check whether more is to come. If it is, make the steps smaller or add capacity.
       runbook: headroom runbook HeadroomNextStepWillNotFit
+      runbook_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/runbooks/HeadroomNextStepWillNotFit.md{{ end }}'
+      status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/{{ if $labels.pool }}#kind={{ $labels.kind }}&pool={{ urlquery $labels.pool }}{{ with $labels.unit
+        }}&unit={{ . }}{{ end }}{{ end }}{{ end }}'
   - uid: headroom-model-will-not-fit
     title: HeadroomModelWillNotFit
     condition: B
@@ -311,7 +398,14 @@ groups:
         datasource:
           type: prometheus
           uid: prometheus
-        expr: headroom_demand_bytes > headroom_demand_available_bytes
+        expr: |-
+          (headroom_demand_bytes > headroom_demand_available_bytes)
+          * ignoring (kind, pool, unit, cause, endpoint, host, pushed_host) group_left (host)
+          label_replace(
+            topk without (pushed_host) (1, headroom_push_info{host="", pod=""}), "host", "$1", "pushed_host", "(.*)"
+          )
+          or ignoring (host)
+          (headroom_demand_bytes > headroom_demand_available_bytes)
         instant: true
         range: false
     - refId: B
@@ -327,7 +421,7 @@ groups:
         type: math
         expression: is_number($A) || is_nan($A) || is_inf($A)
     noDataState: OK
-    execErrState: Error
+    execErrState: KeepLast
     for: 0s
     keepFiringFor: 1m
     missing_series_evals_to_resolve: 6
@@ -341,6 +435,11 @@ groups:
         $values.A.Value }}B.'
       remedy: Run `headroom check` on the model for the changes that would make it fit.
       runbook: headroom runbook HeadroomModelWillNotFit
+      runbook_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/runbooks/HeadroomModelWillNotFit.md{{ end }}'
+      status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/{{ if $labels.pool }}#kind={{ $labels.kind }}&pool={{ urlquery $labels.pool }}{{ with $labels.unit
+        }}&unit={{ . }}{{ end }}{{ end }}{{ end }}'
   - uid: headroom-kv-cache-full
     title: HeadroomKvCacheFull
     condition: B
@@ -371,7 +470,7 @@ groups:
         type: math
         expression: is_number($A) || is_nan($A) || is_inf($A)
     noDataState: OK
-    execErrState: Error
+    execErrState: KeepLast
     for: 1m
     keepFiringFor: 1m
     missing_series_evals_to_resolve: 6
@@ -383,6 +482,10 @@ groups:
       description: '{{ or $labels.pod $labels.instance $labels.job }}: The KV cache is full, so new requests wait.'
       remedy: Add a replica, give the cache more of the GPU, or store it in fp8.
       runbook: headroom runbook HeadroomKvCacheFull
+      runbook_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/runbooks/HeadroomKvCacheFull.md{{ end }}'
+      status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/{{ end }}'
   - uid: headroom-kv-cache-preempting
     title: HeadroomKvCachePreempting
     condition: B
@@ -413,7 +516,7 @@ groups:
         type: math
         expression: is_number($A) || is_nan($A) || is_inf($A)
     noDataState: OK
-    execErrState: Error
+    execErrState: KeepLast
     for: 0s
     keepFiringFor: 1m
     missing_series_evals_to_resolve: 6
@@ -426,6 +529,10 @@ groups:
         its KV cache and computing them again.'
       remedy: Lower --max-num-seqs, raise --gpu-memory-utilization, or add a replica.
       runbook: headroom runbook HeadroomKvCachePreempting
+      runbook_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/runbooks/HeadroomKvCachePreempting.md{{ end }}'
+      status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/{{ end }}'
   - uid: headroom-request-limit-mismatch
     title: HeadroomRequestLimitMismatch
     condition: B
@@ -459,7 +566,7 @@ groups:
         type: math
         expression: is_number($A) || is_nan($A) || is_inf($A)
     noDataState: OK
-    execErrState: Error
+    execErrState: KeepLast
     for: 0s
     keepFiringFor: 1m
     missing_series_evals_to_resolve: 6
@@ -473,6 +580,10 @@ groups:
         $values.A.Value }} of what is configured.'
       remedy: Run `headroom probe` on the server and on each proxy before it, and raise the lowest limit.
       runbook: headroom runbook HeadroomRequestLimitMismatch
+      runbook_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/runbooks/HeadroomRequestLimitMismatch.md{{ end }}'
+      status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/{{ end }}'
   - uid: headroom-requests-near-limit
     title: HeadroomRequestsNearLimit
     condition: B
@@ -503,7 +614,7 @@ groups:
         type: math
         expression: is_number($A) || is_nan($A) || is_inf($A)
     noDataState: OK
-    execErrState: Error
+    execErrState: KeepLast
     for: 0s
     keepFiringFor: 1m
     missing_series_evals_to_resolve: 6
@@ -516,6 +627,10 @@ groups:
         Requests are approaching the size limit. The largest was {{ humanizePercentage $values.A.Value }} of it.'
       remedy: Raise the limit of the server and of each proxy before it, or send smaller requests.
       runbook: headroom runbook HeadroomRequestsNearLimit
+      runbook_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/runbooks/HeadroomRequestsNearLimit.md{{ end }}'
+      status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/{{ end }}'
   - uid: headroom-requests-rejected
     title: HeadroomRequestsRejected
     condition: B
@@ -557,7 +672,7 @@ groups:
         type: math
         expression: is_number($A) || is_nan($A) || is_inf($A)
     noDataState: OK
-    execErrState: Error
+    execErrState: KeepLast
     for: 0s
     keepFiringFor: 1m
     missing_series_evals_to_resolve: 6
@@ -570,6 +685,10 @@ groups:
         Requests are being rejected as too large.'
       remedy: Raise the limit of the server and of each proxy before it, or send smaller requests.
       runbook: headroom runbook HeadroomRequestsRejected
+      runbook_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/runbooks/HeadroomRequestsRejected.md{{ end }}'
+      status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/{{ end }}'
   - uid: headroom-many-requests-rejected
     title: HeadroomManyRequestsRejected
     condition: B
@@ -585,14 +704,32 @@ groups:
           type: prometheus
           uid: prometheus
         expr: |-
-          headroom_request_recent_rejections{endpoint!="other"} >= 5
-          and
-          headroom_request_recent_rejections / headroom_request_recent_requests >= 0.05
-          and ignoring (basis)
           (
-            headroom_request_largest_accepted_bytes
-            or ignoring (basis)
-            headroom_request_limit_bytes{basis="probed"}
+            headroom_request_recent_rejections{endpoint!="other"} >= 5
+            and
+            headroom_request_recent_rejections / headroom_request_recent_requests >= 0.05
+            and ignoring (basis)
+            (
+              headroom_request_largest_accepted_bytes
+              or ignoring (basis)
+              headroom_request_limit_bytes{basis="probed"}
+            )
+          )
+          * ignoring (kind, pool, unit, cause, endpoint, host, pushed_host) group_left (host)
+          label_replace(
+            topk without (pushed_host) (1, headroom_push_info{host="", pod=""}), "host", "$1", "pushed_host", "(.*)"
+          )
+          or ignoring (host)
+          (
+            headroom_request_recent_rejections{endpoint!="other"} >= 5
+            and
+            headroom_request_recent_rejections / headroom_request_recent_requests >= 0.05
+            and ignoring (basis)
+            (
+              headroom_request_largest_accepted_bytes
+              or ignoring (basis)
+              headroom_request_limit_bytes{basis="probed"}
+            )
           )
         instant: true
         range: false
@@ -609,7 +746,7 @@ groups:
         type: math
         expression: is_number($A) || is_nan($A) || is_inf($A)
     noDataState: OK
-    execErrState: Error
+    execErrState: KeepLast
     for: 0s
     keepFiringFor: 1m
     missing_series_evals_to_resolve: 6
@@ -622,6 +759,10 @@ groups:
         A sizeable share of an endpoint''s requests is being rejected as too large.'
       remedy: Raise the limit of the server and of each proxy before it, or send smaller requests.
       runbook: headroom runbook HeadroomManyRequestsRejected
+      runbook_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/runbooks/HeadroomManyRequestsRejected.md{{ end }}'
+      status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/{{ end }}'
   - uid: headroom-ran-out
     title: HeadroomRanOut
     condition: B
@@ -636,7 +777,22 @@ groups:
         datasource:
           type: prometheus
           uid: prometheus
-        expr: time() - headroom_last_failure_timestamp_seconds{cause!="payload_too_large"} < 300
+        expr: |-
+          (
+            time() - headroom_last_failure_timestamp_seconds{cause!="payload_too_large"} < 300
+            unless
+            headroom_failure_recovered
+          )
+          * ignoring (kind, pool, unit, cause, endpoint, host, pushed_host) group_left (host)
+          label_replace(
+            topk without (pushed_host) (1, headroom_push_info{host="", pod=""}), "host", "$1", "pushed_host", "(.*)"
+          )
+          or ignoring (host)
+          (
+            time() - headroom_last_failure_timestamp_seconds{cause!="payload_too_large"} < 300
+            unless
+            headroom_failure_recovered
+          )
         instant: true
         range: false
     - refId: B
@@ -652,7 +808,7 @@ groups:
         type: math
         expression: is_number($A) || is_nan($A) || is_inf($A)
     noDataState: OK
-    execErrState: Error
+    execErrState: KeepLast
     for: 0s
     keepFiringFor: 1m
     missing_series_evals_to_resolve: 6
@@ -665,6 +821,11 @@ groups:
         in {{ . }}{{ end }}: Memory or disk space ran out, and something failed.'
       remedy: 'Read the report in `headroom status`: it names what ran out and what to change.'
       runbook: headroom runbook HeadroomRanOut
+      runbook_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/runbooks/HeadroomRanOut.md{{ end }}'
+      status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/{{ if $labels.pool }}#kind={{ $labels.kind }}&pool={{ urlquery $labels.pool }}{{ with $labels.unit
+        }}&unit={{ . }}{{ end }}{{ end }}{{ end }}'
   - uid: headroom-payload-error-logged
     title: HeadroomPayloadErrorLogged
     condition: B
@@ -695,7 +856,7 @@ groups:
         type: math
         expression: is_number($A) || is_nan($A) || is_inf($A)
     noDataState: OK
-    execErrState: Error
+    execErrState: KeepLast
     for: 0s
     keepFiringFor: 1m
     missing_series_evals_to_resolve: 6
@@ -708,6 +869,10 @@ groups:
         in {{ . }}{{ end }}: The server logged that a message was over a size limit.'
       remedy: Find the limit with `headroom probe URL`, then raise it or send smaller batches.
       runbook: headroom runbook HeadroomPayloadErrorLogged
+      runbook_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/runbooks/HeadroomPayloadErrorLogged.md{{ end }}'
+      status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/{{ end }}'
   - uid: headroom-source-down
     title: HeadroomSourceDown
     condition: B
@@ -738,7 +903,7 @@ groups:
         type: math
         expression: is_number($A) || is_nan($A) || is_inf($A)
     noDataState: OK
-    execErrState: Error
+    execErrState: KeepLast
     for: 10s
     keepFiringFor: 1m
     missing_series_evals_to_resolve: 6
@@ -751,6 +916,10 @@ groups:
         one of its sources, and is blind to the pools behind it.'
       remedy: Run `headroom status` on the machine for the error. The source is retried, and heals by itself.
       runbook: headroom runbook HeadroomSourceDown
+      runbook_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/runbooks/HeadroomSourceDown.md{{ end }}'
+      status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/{{ end }}'
   - uid: headroom-target-down
     title: HeadroomTargetDown
     condition: B
@@ -784,7 +953,7 @@ groups:
         type: math
         expression: is_number($A) || is_nan($A) || is_inf($A)
     noDataState: OK
-    execErrState: Error
+    execErrState: KeepLast
     for: 5m
     keepFiringFor: 1m
     missing_series_evals_to_resolve: 6
@@ -829,7 +998,7 @@ groups:
         type: math
         expression: is_number($A) || is_nan($A) || is_inf($A)
     noDataState: OK
-    execErrState: Error
+    execErrState: KeepLast
     for: 10m
     keepFiringFor: 1m
     missing_series_evals_to_resolve: 6
@@ -871,7 +1040,7 @@ groups:
         type: math
         expression: is_number($A) || is_nan($A) || is_inf($A)
     noDataState: OK
-    execErrState: Error
+    execErrState: KeepLast
     for: 2m
     keepFiringFor: 1m
     missing_series_evals_to_resolve: 6
@@ -883,6 +1052,10 @@ groups:
         or its machine''s clock is behind.'
       remedy: Read headroom's log and /healthz, and compare the two machines' clocks.
       runbook: headroom runbook HeadroomSamplesStale
+      runbook_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/runbooks/HeadroomSamplesStale.md{{ end }}'
+      status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/{{ end }}'
   - uid: headroom-filling-across-restarts
     title: HeadroomFillingAcrossRestarts
     condition: B
@@ -962,7 +1135,7 @@ groups:
         type: math
         expression: is_number($A) || is_nan($A) || is_inf($A)
     noDataState: OK
-    execErrState: Error
+    execErrState: KeepLast
     for: 1h
     keepFiringFor: 30m
     missing_series_evals_to_resolve: 180
@@ -975,6 +1148,11 @@ groups:
         run out within days. {{ humanizePercentage $values.A.Value }} is left.'
       remedy: Find what is never cleaned up. With --state-dir, headroom keeps its history across restarts.
       runbook: headroom runbook HeadroomFillingAcrossRestarts
+      runbook_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/runbooks/HeadroomFillingAcrossRestarts.md{{ end }}'
+      status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/{{ if $labels.pool }}#kind={{ $labels.kind }}&pool={{ urlquery $labels.pool }}{{ with $labels.unit
+        }}&unit={{ . }}{{ end }}{{ end }}{{ end }}'
   - uid: headroom-delivery-failing
     title: HeadroomDeliveryFailing
     condition: B
@@ -1012,7 +1190,7 @@ groups:
         type: math
         expression: is_number($A) || is_nan($A) || is_inf($A)
     noDataState: OK
-    execErrState: Error
+    execErrState: KeepLast
     for: 2m
     keepFiringFor: 1m
     missing_series_evals_to_resolve: 6
@@ -1024,3 +1202,48 @@ groups:
         are not reaching a receiver.'
       remedy: Run `headroom notify` with the daemon's settings for the cause.
       runbook: headroom runbook HeadroomDeliveryFailing
+      runbook_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/runbooks/HeadroomDeliveryFailing.md{{ end }}'
+      status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/{{ end }}'
+  - uid: headroom-data-source-down
+    title: HeadroomDataSourceDown
+    condition: B
+    data:
+    - refId: A
+      datasourceUid: prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        datasource:
+          type: prometheus
+          uid: prometheus
+        expr: vector(0) > 0
+        instant: true
+        range: false
+    - refId: B
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: B
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: math
+        expression: is_number($A) || is_nan($A) || is_inf($A)
+    noDataState: OK
+    execErrState: Alerting
+    for: 2m
+    keepFiringFor: 1m
+    missing_series_evals_to_resolve: 6
+    labels:
+      severity: warning
+    annotations:
+      summary: Grafana cannot query Prometheus, so no headroom rule can fire or resolve.
+      description: Grafana cannot query Prometheus, so no headroom rule can fire or resolve.
+      remedy: Restore Prometheus, or Grafana's data source. Meanwhile `headroom status` shows one machine.
+      runbook: headroom runbook HeadroomDataSourceDown

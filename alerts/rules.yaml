@@ -5,26 +5,50 @@ groups:
   - alert: HeadroomRunningOut
     expr: |-
       (
-        headroom_time_to_exhaustion_seconds < headroom_forecast_horizon_seconds
-        and
-        headroom_time_to_exhaustion_low_seconds < 14400
+        (
+          headroom_time_to_exhaustion_seconds < headroom_forecast_horizon_seconds
+          and
+          headroom_time_to_exhaustion_low_seconds < 14400
+          or
+          -headroom_page_held_seconds
+        )
         or
-        -headroom_page_held_seconds
+        label_replace(
+          headroom_inode_time_to_exhaustion_seconds < headroom_inode_forecast_horizon_seconds
+          and
+          headroom_inode_time_to_exhaustion_low_seconds < 14400
+          or
+          -headroom_inode_page_held_seconds, "unit", "inodes", "", ""
+        )
       )
-      or
+      * ignoring (kind, pool, unit, cause, endpoint, host, pushed_host) group_left (host)
       label_replace(
-        headroom_inode_time_to_exhaustion_seconds < headroom_inode_forecast_horizon_seconds
-        and
-        headroom_inode_time_to_exhaustion_low_seconds < 14400
+        topk without (pushed_host) (1, headroom_push_info{host="", pod=""}), "host", "$1", "pushed_host", "(.*)"
+      )
+      or ignoring (host)
+      (
+        (
+          headroom_time_to_exhaustion_seconds < headroom_forecast_horizon_seconds
+          and
+          headroom_time_to_exhaustion_low_seconds < 14400
+          or
+          -headroom_page_held_seconds
+        )
         or
-        -headroom_inode_page_held_seconds, "unit", "inodes", "", ""
+        label_replace(
+          headroom_inode_time_to_exhaustion_seconds < headroom_inode_forecast_horizon_seconds
+          and
+          headroom_inode_time_to_exhaustion_low_seconds < 14400
+          or
+          -headroom_inode_page_held_seconds, "unit", "inodes", "", ""
+        )
       )
       or
       (
         max without (alertname, alertstate, origin, severity) (
           ALERTS{alertname="HeadroomRunningOut", alertstate="firing"}
         )
-        and
+        and ignoring (host)
         headroom_pool_unknown
       )
     for: 0s
@@ -40,43 +64,86 @@ groups:
         }}.{{ end }}'
       remedy: Stop or shrink what is consuming it, or add capacity.
       runbook: headroom runbook HeadroomRunningOut
+      runbook_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/runbooks/HeadroomRunningOut.md{{ end }}'
+      status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/{{ if $labels.pool }}#kind={{ $labels.kind }}&pool={{ urlquery $labels.pool }}{{ with $labels.unit
+        }}&unit={{ . }}{{ end }}{{ end }}{{ end }}'
   - alert: HeadroomNearlyExhausted
     expr: |-
       (
-        headroom_least_available_bytes < headroom_floor_bytes
-        unless
-        headroom_time_to_exhaustion_seconds < headroom_forecast_horizon_seconds
-        unless
-        headroom_page_held_seconds
-      )
-      or
-      label_replace(
-        headroom_least_available_inodes < headroom_floor_inodes
-        unless
-        headroom_inode_time_to_exhaustion_seconds < headroom_inode_forecast_horizon_seconds
-        unless
-        headroom_inode_page_held_seconds, "unit", "inodes", "", ""
-      )
-      or
-      (
-        headroom_burst_available_ratio{kind!="volume"} < 0
-        and
         (
-          headroom_burst_available_ratio < headroom_burst_scatter_ratio
-          or
-          headroom_burst_available_ratio < headroom_floor_bytes / headroom_capacity_bytes
+          headroom_least_available_bytes < headroom_floor_bytes
+          unless
+          headroom_time_to_exhaustion_seconds < headroom_forecast_horizon_seconds
+          unless
+          headroom_page_held_seconds
         )
-        unless
-        headroom_time_to_exhaustion_seconds < headroom_forecast_horizon_seconds
-        unless
-        headroom_page_held_seconds
+        or
+        label_replace(
+          headroom_least_available_inodes < headroom_floor_inodes
+          unless
+          headroom_inode_time_to_exhaustion_seconds < headroom_inode_forecast_horizon_seconds
+          unless
+          headroom_inode_page_held_seconds, "unit", "inodes", "", ""
+        )
+        or
+        (
+          headroom_burst_available_ratio{kind!="volume"} < 0
+          and
+          (
+            headroom_burst_available_ratio < headroom_burst_scatter_ratio
+            or
+            headroom_burst_available_ratio < headroom_floor_bytes / headroom_capacity_bytes
+          )
+          unless
+          headroom_time_to_exhaustion_seconds < headroom_forecast_horizon_seconds
+          unless
+          headroom_page_held_seconds
+        )
+      )
+      * ignoring (kind, pool, unit, cause, endpoint, host, pushed_host) group_left (host)
+      label_replace(
+        topk without (pushed_host) (1, headroom_push_info{host="", pod=""}), "host", "$1", "pushed_host", "(.*)"
+      )
+      or ignoring (host)
+      (
+        (
+          headroom_least_available_bytes < headroom_floor_bytes
+          unless
+          headroom_time_to_exhaustion_seconds < headroom_forecast_horizon_seconds
+          unless
+          headroom_page_held_seconds
+        )
+        or
+        label_replace(
+          headroom_least_available_inodes < headroom_floor_inodes
+          unless
+          headroom_inode_time_to_exhaustion_seconds < headroom_inode_forecast_horizon_seconds
+          unless
+          headroom_inode_page_held_seconds, "unit", "inodes", "", ""
+        )
+        or
+        (
+          headroom_burst_available_ratio{kind!="volume"} < 0
+          and
+          (
+            headroom_burst_available_ratio < headroom_burst_scatter_ratio
+            or
+            headroom_burst_available_ratio < headroom_floor_bytes / headroom_capacity_bytes
+          )
+          unless
+          headroom_time_to_exhaustion_seconds < headroom_forecast_horizon_seconds
+          unless
+          headroom_page_held_seconds
+        )
       )
       or
       (
         max without (alertname, alertstate, origin, severity) (
           ALERTS{alertname="HeadroomNearlyExhausted", alertstate="firing"}
         )
-        and
+        and ignoring (host)
         headroom_pool_unknown
       )
     for: 0s
@@ -90,6 +157,11 @@ groups:
         $labels.unit }} ({{ . }}){{ end }}: A pool has next to nothing left, now or in erratic bursts.'
       remedy: 'Free some of it, or add capacity: the next allocation may fail.'
       runbook: headroom runbook HeadroomNearlyExhausted
+      runbook_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/runbooks/HeadroomNearlyExhausted.md{{ end }}'
+      status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/{{ if $labels.pool }}#kind={{ $labels.kind }}&pool={{ urlquery $labels.pool }}{{ with $labels.unit
+        }}&unit={{ . }}{{ end }}{{ end }}{{ end }}'
   - alert: HeadroomFillingUp
     expr: |-
       (
@@ -124,7 +196,7 @@ groups:
         max without (alertname, alertstate, origin, severity) (
           ALERTS{alertname="HeadroomFillingUp", alertstate="firing"}
         )
-        and
+        and ignoring (host)
         headroom_pool_unknown
       )
     for: 0s
@@ -139,6 +211,11 @@ groups:
         days. Time left when last seen filling: {{ humanizeDuration $value }}.'
       remedy: Find the leak or the missing clean-up, or plan more capacity.
       runbook: headroom runbook HeadroomFillingUp
+      runbook_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/runbooks/HeadroomFillingUp.md{{ end }}'
+      status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/{{ if $labels.pool }}#kind={{ $labels.kind }}&pool={{ urlquery $labels.pool }}{{ with $labels.unit
+        }}&unit={{ . }}{{ end }}{{ end }}{{ end }}'
   - alert: HeadroomPeaksNearLimit
     expr: |-
       headroom_burst_available_ratio < 0.1
@@ -147,7 +224,7 @@ groups:
         max without (alertname, alertstate, origin, severity) (
           ALERTS{alertname="HeadroomPeaksNearLimit", alertstate="firing"}
         )
-        and
+        and ignoring (host)
         headroom_pool_unknown
       )
     for: 0s
@@ -162,6 +239,11 @@ groups:
         left {{ humanizePercentage $value }}.'
       remedy: Make the bursts smaller, or add capacity.
       runbook: headroom runbook HeadroomPeaksNearLimit
+      runbook_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/runbooks/HeadroomPeaksNearLimit.md{{ end }}'
+      status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/{{ if $labels.pool }}#kind={{ $labels.kind }}&pool={{ urlquery $labels.pool }}{{ with $labels.unit
+        }}&unit={{ . }}{{ end }}{{ end }}{{ end }}'
   - alert: HeadroomNextStepWillNotFit
     expr: |-
       headroom_next_step_bytes > 0
@@ -170,7 +252,7 @@ groups:
         max without (alertname, alertstate, origin, severity) (
           ALERTS{alertname="HeadroomNextStepWillNotFit", alertstate="firing"}
         )
-        and
+        and ignoring (host)
         headroom_pool_unknown
       )
     for: 0s
@@ -185,15 +267,26 @@ groups:
         next may take {{ humanize1024 $value }}B.'
       remedy: Check whether more is to come. If it is, make the steps smaller or add capacity.
       runbook: headroom runbook HeadroomNextStepWillNotFit
+      runbook_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/runbooks/HeadroomNextStepWillNotFit.md{{ end }}'
+      status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/{{ if $labels.pool }}#kind={{ $labels.kind }}&pool={{ urlquery $labels.pool }}{{ with $labels.unit
+        }}&unit={{ . }}{{ end }}{{ end }}{{ end }}'
   - alert: HeadroomModelWillNotFit
     expr: |-
-      headroom_demand_bytes > headroom_demand_available_bytes
+      (headroom_demand_bytes > headroom_demand_available_bytes)
+      * ignoring (kind, pool, unit, cause, endpoint, host, pushed_host) group_left (host)
+      label_replace(
+        topk without (pushed_host) (1, headroom_push_info{host="", pod=""}), "host", "$1", "pushed_host", "(.*)"
+      )
+      or ignoring (host)
+      (headroom_demand_bytes > headroom_demand_available_bytes)
       or
       (
         max without (alertname, alertstate, origin, severity) (
           ALERTS{alertname="HeadroomModelWillNotFit", alertstate="firing"}
         )
-        and
+        and ignoring (host)
         headroom_pool_unknown
       )
     for: 0s
@@ -208,6 +301,11 @@ groups:
         $value }}B.'
       remedy: Run `headroom check` on the model for the changes that would make it fit.
       runbook: headroom runbook HeadroomModelWillNotFit
+      runbook_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/runbooks/HeadroomModelWillNotFit.md{{ end }}'
+      status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/{{ if $labels.pool }}#kind={{ $labels.kind }}&pool={{ urlquery $labels.pool }}{{ with $labels.unit
+        }}&unit={{ . }}{{ end }}{{ end }}{{ end }}'
   - alert: HeadroomKvCacheFull
     expr: headroom_kv_cache_used_ratio >= 0.95
     for: 1m
@@ -220,6 +318,10 @@ groups:
       description: '{{ or $labels.pod $labels.instance $labels.job }}: The KV cache is full, so new requests wait.'
       remedy: Add a replica, give the cache more of the GPU, or store it in fp8.
       runbook: headroom runbook HeadroomKvCacheFull
+      runbook_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/runbooks/HeadroomKvCacheFull.md{{ end }}'
+      status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/{{ end }}'
   - alert: HeadroomKvCachePreempting
     expr: increase(headroom_kv_cache_preemptions_total[120s]) > 0
     for: 0s
@@ -233,6 +335,10 @@ groups:
         its KV cache and computing them again.'
       remedy: Lower --max-num-seqs, raise --gpu-memory-utilization, or add a replica.
       runbook: headroom runbook HeadroomKvCachePreempting
+      runbook_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/runbooks/HeadroomKvCachePreempting.md{{ end }}'
+      status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/{{ end }}'
   - alert: HeadroomRequestLimitMismatch
     expr: |-
       min without (endpoint) (
@@ -250,6 +356,10 @@ groups:
         $value }} of what is configured.'
       remedy: Run `headroom probe` on the server and on each proxy before it, and raise the lowest limit.
       runbook: headroom runbook HeadroomRequestLimitMismatch
+      runbook_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/runbooks/HeadroomRequestLimitMismatch.md{{ end }}'
+      status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/{{ end }}'
   - alert: HeadroomRequestsNearLimit
     expr: headroom_request_recent_largest_accepted_bytes / headroom_request_enforced_limit_bytes >= 0.8
     for: 0s
@@ -263,6 +373,10 @@ groups:
         Requests are approaching the size limit. The largest was {{ humanizePercentage $value }} of it.'
       remedy: Raise the limit of the server and of each proxy before it, or send smaller requests.
       runbook: headroom runbook HeadroomRequestsNearLimit
+      runbook_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/runbooks/HeadroomRequestsNearLimit.md{{ end }}'
+      status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/{{ end }}'
   - alert: HeadroomRequestsRejected
     expr: |-
       headroom_request_recent_rejections >= 3
@@ -287,16 +401,38 @@ groups:
         Requests are being rejected as too large.'
       remedy: Raise the limit of the server and of each proxy before it, or send smaller requests.
       runbook: headroom runbook HeadroomRequestsRejected
+      runbook_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/runbooks/HeadroomRequestsRejected.md{{ end }}'
+      status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/{{ end }}'
   - alert: HeadroomManyRequestsRejected
     expr: |-
-      headroom_request_recent_rejections{endpoint!="other"} >= 5
-      and
-      headroom_request_recent_rejections / headroom_request_recent_requests >= 0.05
-      and ignoring (basis)
       (
-        headroom_request_largest_accepted_bytes
-        or ignoring (basis)
-        headroom_request_limit_bytes{basis="probed"}
+        headroom_request_recent_rejections{endpoint!="other"} >= 5
+        and
+        headroom_request_recent_rejections / headroom_request_recent_requests >= 0.05
+        and ignoring (basis)
+        (
+          headroom_request_largest_accepted_bytes
+          or ignoring (basis)
+          headroom_request_limit_bytes{basis="probed"}
+        )
+      )
+      * ignoring (kind, pool, unit, cause, endpoint, host, pushed_host) group_left (host)
+      label_replace(
+        topk without (pushed_host) (1, headroom_push_info{host="", pod=""}), "host", "$1", "pushed_host", "(.*)"
+      )
+      or ignoring (host)
+      (
+        headroom_request_recent_rejections{endpoint!="other"} >= 5
+        and
+        headroom_request_recent_rejections / headroom_request_recent_requests >= 0.05
+        and ignoring (basis)
+        (
+          headroom_request_largest_accepted_bytes
+          or ignoring (basis)
+          headroom_request_limit_bytes{basis="probed"}
+        )
       )
     for: 0s
     keep_firing_for: 1m
@@ -309,8 +445,27 @@ groups:
         A sizeable share of an endpoint''s requests is being rejected as too large.'
       remedy: Raise the limit of the server and of each proxy before it, or send smaller requests.
       runbook: headroom runbook HeadroomManyRequestsRejected
+      runbook_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/runbooks/HeadroomManyRequestsRejected.md{{ end }}'
+      status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/{{ end }}'
   - alert: HeadroomRanOut
-    expr: time() - headroom_last_failure_timestamp_seconds{cause!="payload_too_large"} < 300
+    expr: |-
+      (
+        time() - headroom_last_failure_timestamp_seconds{cause!="payload_too_large"} < 300
+        unless
+        headroom_failure_recovered
+      )
+      * ignoring (kind, pool, unit, cause, endpoint, host, pushed_host) group_left (host)
+      label_replace(
+        topk without (pushed_host) (1, headroom_push_info{host="", pod=""}), "host", "$1", "pushed_host", "(.*)"
+      )
+      or ignoring (host)
+      (
+        time() - headroom_last_failure_timestamp_seconds{cause!="payload_too_large"} < 300
+        unless
+        headroom_failure_recovered
+      )
     for: 0s
     keep_firing_for: 1m
     labels:
@@ -322,6 +477,11 @@ groups:
         in {{ . }}{{ end }}: Memory or disk space ran out, and something failed.'
       remedy: 'Read the report in `headroom status`: it names what ran out and what to change.'
       runbook: headroom runbook HeadroomRanOut
+      runbook_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/runbooks/HeadroomRanOut.md{{ end }}'
+      status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/{{ if $labels.pool }}#kind={{ $labels.kind }}&pool={{ urlquery $labels.pool }}{{ with $labels.unit
+        }}&unit={{ . }}{{ end }}{{ end }}{{ end }}'
   - alert: HeadroomPayloadErrorLogged
     expr: time() - headroom_last_failure_timestamp_seconds{cause="payload_too_large"} < 300
     for: 0s
@@ -335,6 +495,10 @@ groups:
         in {{ . }}{{ end }}: The server logged that a message was over a size limit.'
       remedy: Find the limit with `headroom probe URL`, then raise it or send smaller batches.
       runbook: headroom runbook HeadroomPayloadErrorLogged
+      runbook_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/runbooks/HeadroomPayloadErrorLogged.md{{ end }}'
+      status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/{{ end }}'
   - alert: HeadroomSourceDown
     expr: headroom_source_up == 0
     for: 10s
@@ -348,6 +512,10 @@ groups:
         one of its sources, and is blind to the pools behind it.'
       remedy: Run `headroom status` on the machine for the error. The source is retried, and heals by itself.
       runbook: headroom runbook HeadroomSourceDown
+      runbook_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/runbooks/HeadroomSourceDown.md{{ end }}'
+      status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/{{ end }}'
 - name: headroom-fleet
   rules:
   - record: pool:headroom_available:ratio
@@ -415,6 +583,10 @@ groups:
         or its machine''s clock is behind.'
       remedy: Read headroom's log and /healthz, and compare the two machines' clocks.
       runbook: headroom runbook HeadroomSamplesStale
+      runbook_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/runbooks/HeadroomSamplesStale.md{{ end }}'
+      status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/{{ end }}'
   - alert: HeadroomFillingAcrossRestarts
     expr: |-
       workload:headroom_volume_available:min_ratio < 0.25
@@ -437,6 +609,11 @@ groups:
         run out within days. {{ humanizePercentage $value }} is left.'
       remedy: Find what is never cleaned up. With --state-dir, headroom keeps its history across restarts.
       runbook: headroom runbook HeadroomFillingAcrossRestarts
+      runbook_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/runbooks/HeadroomFillingAcrossRestarts.md{{ end }}'
+      status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/{{ if $labels.pool }}#kind={{ $labels.kind }}&pool={{ urlquery $labels.pool }}{{ with $labels.unit
+        }}&unit={{ . }}{{ end }}{{ end }}{{ end }}'
   - alert: HeadroomDeliveryFailing
     expr: |-
       (
@@ -456,3 +633,7 @@ groups:
         are not reaching a receiver.'
       remedy: Run `headroom notify` with the daemon's settings for the cause.
       runbook: headroom runbook HeadroomDeliveryFailing
+      runbook_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/runbooks/HeadroomDeliveryFailing.md{{ end }}'
+      status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/{{ end }}'

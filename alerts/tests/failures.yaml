@@ -14,6 +14,20 @@ tests:
       - {eval_time: 1m, alertname: HeadroomPayloadErrorLogged, exp_alerts: []}
       - {eval_time: 8m, alertname: HeadroomRanOut, exp_alerts: []}
 
+  - name: a volume's failure ends soon after the room is back
+    interval: 1m
+    input_series:
+      - {series: 'headroom_last_failure_timestamp_seconds{job="m", instance="a:1", kind="volume", pool="/", cause="enospc"}', values: '0x9'}
+      - {series: 'headroom_failure_recovered{job="m", instance="a:1", kind="volume", pool="/", cause="enospc"}', values: '_ 1x8'}
+      - {series: 'headroom_push_info{job="m", instance="a:1", pushed_host="gpu-1"}', values: '1x9'}
+    promql_expr_test:
+      - eval_time: 0m
+        expr: group by (host) (ALERTS{alertname="HeadroomRanOut", alertstate="firing"})
+        exp_samples:
+          - {labels: '{host="gpu-1"}', value: 1}
+    alert_rule_test:
+      - {eval_time: 2m, alertname: HeadroomRanOut, exp_alerts: []}
+
   - name: a logged 413 only warns
     interval: 1m
     input_series:

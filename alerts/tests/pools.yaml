@@ -143,32 +143,34 @@ tests:
   - name: the page says where and when
     interval: 1m
     input_series:
-      - {series: 'headroom_time_to_exhaustion_seconds{job="m", pod="a", kind="volume", pool="/"}', values: '90'}
-      - {series: 'headroom_time_to_exhaustion_low_seconds{job="m", pod="a", kind="volume", pool="/"}', values: '90'}
-      - {series: 'headroom_forecast_horizon_seconds{job="m", pod="a", kind="volume", pool="/"}', values: '120'}
+      - {series: 'headroom_time_to_exhaustion_seconds{job="m", instance="10.0.0.1:80", pod="a", kind="volume", pool="/"}', values: '90'}
+      - {series: 'headroom_time_to_exhaustion_low_seconds{job="m", instance="10.0.0.1:80", pod="a", kind="volume", pool="/"}', values: '90'}
+      - {series: 'headroom_forecast_horizon_seconds{job="m", instance="10.0.0.1:80", pod="a", kind="volume", pool="/"}', values: '120'}
     alert_rule_test:
       - eval_time: 0m
         alertname: HeadroomRunningOut
         exp_alerts:
-          - exp_labels: {severity: critical, origin: mirror, job: m, pod: a, kind: volume, pool: /}
+          - exp_labels: {severity: critical, origin: mirror, job: m, instance: "10.0.0.1:80", pod: a, kind: volume, pool: /}
             exp_annotations:
               summary: A pool is filling steadily and will soon run out.
               description: "a volume /: A pool is filling steadily and will soon run out. Time left: 1m 30s."
               remedy: Stop or shrink what is consuming it, or add capacity.
               runbook: headroom runbook HeadroomRunningOut
+              runbook_url: http://10.0.0.1:80/runbooks/HeadroomRunningOut.md
+              status_url: "http://10.0.0.1:80/#kind=volume&pool=%2F"
 
   - name: a page that is held for the scrape has no countdown, and stays the only page
     interval: 1m
     input_series:
-      - {series: 'headroom_page_held_seconds{job="m", pod="a", kind="volume", pool="/"}', values: '20'}
-      - {series: 'headroom_least_available_bytes{job="m", pod="a", kind="volume", pool="/"}', values: '1'}
-      - {series: 'headroom_floor_bytes{job="m", pod="a", kind="volume", pool="/"}', values: '100'}
+      - {series: 'headroom_page_held_seconds{job="m", instance="node-1", pod="a", kind="volume", pool="/"}', values: '20'}
+      - {series: 'headroom_least_available_bytes{job="m", instance="node-1", pod="a", kind="volume", pool="/"}', values: '1'}
+      - {series: 'headroom_floor_bytes{job="m", instance="node-1", pod="a", kind="volume", pool="/"}', values: '100'}
     alert_rule_test:
       - {eval_time: 0m, alertname: HeadroomNearlyExhausted, exp_alerts: []}
       - eval_time: 0m
         alertname: HeadroomRunningOut
         exp_alerts:
-          - exp_labels: {severity: critical, origin: mirror, job: m, pod: a, kind: volume, pool: /}
+          - exp_labels: {severity: critical, origin: mirror, job: m, instance: "node-1", pod: a, kind: volume, pool: /}
             exp_annotations:
               summary: A pool is filling steadily and will soon run out.
               description: >-
@@ -176,6 +178,8 @@ tests:
                 The fill has since stopped or slowed, or the room is back.
               remedy: Stop or shrink what is consuming it, or add capacity.
               runbook: headroom runbook HeadroomRunningOut
+              runbook_url: http://node-1:9849/runbooks/HeadroomRunningOut.md
+              status_url: "http://node-1:9849/#kind=volume&pool=%2F"
 
   - name: a leak of a quarter of an hour with less than that to go, and a staircase
     interval: 1m

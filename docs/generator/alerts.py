@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from generator.markdown import code, table
 from headroom.alerts.catalogue import ALERTS, DAEMON_ALERTS
-from headroom.alerts.catalogue.outside import RECORDS
+from headroom.alerts.catalogue.outside import DATA_SOURCE_DOWN, RECORDS
 from headroom.alerts.rules.promql import duration
+from headroom.core.findings import Alert
 
 INTRODUCTION = """\
 # Alerts
@@ -13,7 +14,13 @@ INTRODUCTION = """\
 `critical` should page someone; `warning` can wait for the morning. "Fires after" is how long the condition
 must hold, and "Resolves after" how long it must be gone. Each name links to its runbook. The daemon can
 [push](../guides/push-alerts.md) those that it raises, and Prometheus raises them all once you
-[load the rules](../guides/load-alert-rules.md). Thresholds are [settings](settings.md#thresholds)."""
+[load the rules](../guides/load-alert-rules.md). You can [tune or mute](../guides/tune-alerts.md) them."""
+
+
+def _raised_by(alert: Alert) -> str:
+    if alert in DAEMON_ALERTS:
+        return "daemon, rules"
+    return "rules" if alert in ALERTS else "Grafana's rules"
 
 
 def blocks() -> Iterator[str]:
@@ -24,12 +31,12 @@ def blocks() -> Iterator[str]:
             (
                 f"[{alert.name}](../../alerts/runbooks/{alert.name}.md)",
                 alert.severity,
-                "daemon, rules" if alert in DAEMON_ALERTS else "rules",
+                _raised_by(alert),
                 duration(alert.hold_seconds),
                 duration(alert.linger_seconds),
                 alert.summary,
             )
-            for alert in ALERTS
+            for alert in (*ALERTS, DATA_SOURCE_DOWN)
         ),
     )
     yield "## Recording rules"

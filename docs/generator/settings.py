@@ -117,6 +117,7 @@ def _written(value: object) -> str:
 
 
 def _description(section: type, name: str) -> str:
+    section = next(base for base in section.__mro__ if name in inspect.get_annotations(base))
     lines = inspect.getsource(section).splitlines()
     field = next(
         node

@@ -61,7 +61,7 @@ def test_alerts_fire_and_resolve_by_both_routes_across_an_outage(
     hear("firing", outlasts_it)
     hear("firing", outlasts_it, "/incidents")
     groups = {m.body["groupKey"] for m in people.messages if m.path == "/incidents"}
-    assert len([key for key in groups if outlasts_it["alertname"] in key]) == 1
+    assert len([key for key in groups if outlasts_it["pool"] in key]) == 1
     namespace.run("rm", volume / "ballast")
     hear("firing", ends_in_it)
 

@@ -24,6 +24,7 @@ ROOT = Path(__file__).parents[2]
 FOLDER = ROOT / "alerts"
 RULE_TESTS = sorted((FOLDER / "tests").glob("*.yaml"))
 NAMES = [alert.name for alert in catalogue.ALERTS]
+GRAFANA_NAMES = [*NAMES, "HeadroomDataSourceDown"]
 
 
 @pytest.fixture
@@ -57,13 +58,13 @@ def test_no_generated_file_is_stale():
 def test_the_catalogue_has_every_alert_of_every_module_once():
     modules = [f"{catalogue.__name__}.{found.name}" for found in pkgutil.iter_modules(catalogue.__path__)]
     values = [value for name in modules for value in vars(importlib.import_module(name)).values()]
-    assert sorted(NAMES) == sorted({value.name for value in values if isinstance(value, Alert)})
+    assert sorted(GRAFANA_NAMES) == sorted({value.name for value in values if isinstance(value, Alert)})
     assert not [alert for alert in catalogue.ALERTS if "headroom_alert_firing" in alert.expr]
 
 
 def test_every_alert_has_a_runbook_and_every_runbook_an_alert():
     pages = {page.stem: page.read_text() for page in (FOLDER / "runbooks").iterdir()}
-    assert sorted(pages) == sorted([*NAMES, "HeadroomTest"])
+    assert sorted(pages) == sorted([*GRAFANA_NAMES, "HeadroomTest"])
     for name, text in pages.items():
         assert re.findall(r"^## (.*)", text, re.MULTILINE) == [
             "Meaning",
@@ -151,7 +152,7 @@ def test_grafanas_rules_fit_grafanas_types(export):
         "missing_series_evals_to_resolve": "missingSeriesEvalsToResolve",
     }
     rules = rules_of(export("grafana-rules", "--datasource", "mimir"))
-    assert [rule["title"] for rule in rules] == NAMES
+    assert [rule["title"] for rule in rules] == GRAFANA_NAMES
     assert len({rule["uid"] for rule in rules if re.fullmatch(r"[\w-]{1,40}", rule["uid"])}) == len(rules)
     for rule in rules:
         given = {in_the_api.get(key, key): value for key, value in rule.items()}
@@ -182,10 +183,19 @@ def test_grafanas_queries_pass_the_rule_tests(export, tmp_path):
             "keep_firing_for": rule["keepFiringFor"],
         }
         for rule in rules_of(export("grafana-rules"))
+        if rule["title"] in plain
     ]
     files = [file for file in RULE_TESTS if file.stem not in ("records", "unknown_pools")]
     done = promtool_test(tmp_path, {"groups": [{"name": "grafana", "rules": rules}]}, files)
     assert done.returncode == 0, done.stdout
+
+
+def test_while_prometheus_is_down_grafana_raises_one_warning_that_says_so(export):
+    rules = rules_of(export("grafana-rules"))
+    [rule] = [rule for rule in rules if rule["execErrState"] != "KeepLast"]
+    assert (rule["execErrState"], rule["labels"]) == ("Alerting", {"severity": "warning"})
+    assert rule["annotations"]["description"].startswith("Grafana cannot query Prometheus")
+    assert {rule["noDataState"] for rule in rules} == {"OK"}
 
 
 def test_layout_changes_only_white_space():
@@ -249,7 +259,7 @@ def test_the_wheel_alone_exports_everything(tmp_path):
         )
 
     assert run("export", "rules") == (FOLDER / "rules.yaml").read_text()
-    assert len(run("export", "runbooks").splitlines()) == len(NAMES) + 1
+    assert len(run("export", "runbooks").splitlines()) == len(GRAFANA_NAMES) + 1
     assert "headroom-fleet.json" in run("export", "dashboards", "--selector", "job=models")
     assert 'job=\\"models\\"' in (tmp_path / "site/dashboards/headroom-fleet.json").read_text()
 

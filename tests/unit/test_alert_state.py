@@ -1,6 +1,10 @@
-from headroom.alerts.state import AlertState
+from dataclasses import replace
+
+import pytest
+
+from headroom.alerts.state import AlertState, Episode
 from headroom.core.findings import Alert, Finding
-from headroom.core.pools import HOST_MEMORY
+from headroom.core.pools import HOST_MEMORY, Pool
 from headroom.core.snapshot import Snapshot, SourceHealth
 
 ALERT = Alert("HeadroomTest", "critical", "summary", "remedy", "vector(1)", hold_seconds=2, linger_seconds=5)
@@ -40,3 +44,25 @@ def test_does_not_resolve_while_its_source_is_down():
         return Snapshot(time, sources={"host": SourceHealth("denied" if 5 <= time < 100 else None, 0)})
 
     assert changes(range(5), 200, snapshot) == [(2, None), (2, 104)]
+
+
+@pytest.mark.parametrize(
+    ("eased", "available", "words"),
+    [(None, 90, "the room is back"), ("stopped", 3, "has stopped"), ("stopped", 90, "the room is back")],
+)
+def test_an_alert_that_lingers_says_what_is_true_now(eased, available, words):
+    state, finding = AlertState(), replace(FINDING, description="It runs out in 5 s.", available=3)
+    for time, each in enumerate([finding] * 3 + [replace(finding, eased=eased)]):
+        state.update(Snapshot(time), [each])
+    pools = {HOST_MEMORY: Pool(HOST_MEMORY, 100, 100 - available, available)}
+    state.update(Snapshot(4, pools), [])
+    [lingering], [resolved] = state.firing(), state.update(Snapshot(60, pools), [])
+    assert lingering.description == resolved.description
+    assert f"{words}: {available} B of 100 B available" in resolved.description
+
+
+def test_a_restored_alert_waits_for_a_source_that_has_never_answered():
+    state = AlertState()
+    state.restore([Episode(replace(FINDING, source=None), 10)], 100)
+    assert state.update(Snapshot(500, sources={"host": SourceHealth("denied", 0)}), []) == []
+    assert [(each.start, each.end) for each in state.update(Snapshot(505), [])] == [(10, 505)]

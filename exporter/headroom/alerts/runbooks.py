@@ -4,6 +4,8 @@ from pathlib import Path
 
 from headroom.core.packaged import data_folder
 
+RUNBOOKS_PATH = "/runbooks"  # Where the daemon serves them.
+
 
 def runbook_folder() -> Path:
     return data_folder("runbooks", "alerts/runbooks")

@@ -1,6 +1,7 @@
 """Every pool's outlook, and the alerts that follow from it."""
 
 from collections.abc import Callable, Collection, Mapping
+from functools import lru_cache
 
 from headroom.alerts.catalogue import pools as catalogue
 from headroom.analysis import pool_advice
@@ -8,7 +9,7 @@ from headroom.analysis.consumers import Consumers
 from headroom.analysis.forecast import Forecaster, Outlook, storage, wording
 from headroom.config.thresholds import Thresholds
 from headroom.core.facts.memory import OomKills
-from headroom.core.findings import Alert, Finding
+from headroom.core.findings import Alert, Easing, Finding
 from headroom.core.pools import Pool, PoolId
 from headroom.core.snapshot import Snapshot
 from headroom.core.units import HOUR, MINUTE
@@ -20,6 +21,7 @@ LATE_READING_SECONDS = MINUTE
 # Wording costs more than forecasting, so a finding is reworded only every few samples unless time is short.
 REWORD_EVERY_SAMPLES = 4
 URGENT_SECONDS = 5 * MINUTE
+MAX_CACHED_POOLS = 4096
 
 Describe = Callable[[Pool, Outlook], str]
 Condition = tuple[Alert, Describe]
@@ -49,9 +51,18 @@ def conditions(outlook: Outlook, thresholds: Thresholds) -> list[Condition]:
     return holding
 
 
+def _easing(describe: Describe, pool: Pool, outlook: Outlook) -> Easing | None:
+    """Why a condition only keeps its alert open, if its cause has gone."""
+    if describe is wording.describe_floor:
+        return "room_is_back" if pool.available >= outlook.floor else None
+    if describe is not wording.describe_end:
+        return None
+    return "room_is_back" if outlook.room_is_back else "stopped" if outlook.stopped else "slowed"
+
+
 class PoolAnalysis:
     def __init__(self, thresholds: Thresholds) -> None:
-        self._thresholds = thresholds
+        self._thresholds_of = lru_cache(MAX_CACHED_POOLS)(thresholds.for_pool)
         self._forecasters: dict[PoolId, Forecaster] = {}
         self._outlooks: dict[PoolId, Outlook] = {}
         self._gone_since: dict[PoolId, float] = {}
@@ -69,9 +80,11 @@ class PoolAnalysis:
             if forecaster is None or now < forecaster.time - LATE_READING_SECONDS:
                 forecaster = self._forecasters[pool_id] = Forecaster()
             if now > forecaster.time:
-                outlook = forecaster.add(now, pool, self._thresholds)
+                outlook = forecaster.add(now, pool, self._thresholds_of(pool_id))
             else:
-                outlook = self._outlooks.get(pool_id) or forecaster.outlook(pool, self._thresholds)
+                outlook = self._outlooks.get(pool_id) or forecaster.outlook(
+                    pool, self._thresholds_of(pool_id)
+                )
             outlooks[pool_id] = Outlook(outlook.peak_used) if pool.read_only else outlook
         self._outlooks = outlooks
         if self._gone_since or len(self._forecasters) > len(outlooks):
@@ -89,17 +102,21 @@ class PoolAnalysis:
             if pool_id in will_fit:
                 self._forecasters[pool_id].excuse()
                 outlook = outlook.excused()
-            for alert, describe in conditions(outlook, self._thresholds):
+            for alert, describe in conditions(outlook, self._thresholds_of(pool_id)):
                 key = pool_id, alert.name, describe
                 finding = self._worded.get(key)
                 is_urgent = 0 < (outlook.seconds_left or 0) < URGENT_SECONDS
-                if finding is None or is_urgent or self._calls % REWORD_EVERY_SAMPLES == 0:
-                    pool, consumer = snapshot.pools[pool_id], self._consumers.of(pool_id, outlook, snapshot)
+                pool = snapshot.pools[pool_id]
+                eased = _easing(describe, pool, outlook)
+                is_due = is_urgent or self._calls % REWORD_EVERY_SAMPLES == 0
+                if finding is None or is_due or eased != finding.eased:
+                    consumer = self._consumers.of(pool_id, outlook, snapshot)
                     description = describe(pool, outlook)
-                    if consumer and describe is not wording.describe_end:
+                    if consumer and not eased:
                         description += f" {consumer.sentence}"
+                    remedies = pool_advice.remedies(pool, consumer, snapshot)
                     finding = Finding(
-                        alert, description, pool_advice.remedies(pool, consumer, snapshot), pool_id
+                        alert, description, remedies, pool_id, eased=eased, available=pool.available
                     )
                 worded[key] = finding
         self._worded = worded

@@ -25,3 +25,5 @@ class Report:
     reload_failed: bool = False
     started_at: float | None = None  # The time of the daemon's first snapshot.
     samples: int = 0  # Taken since then, this one included.
+    muted: tuple[Episode, ...] = ()  # What would be firing but for the `mute` setting.
+    pushed_host: str | None = None  # The `host` label of the alerts that are pushed to Alertmanager.

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
+from headroom.alerts.muting import Muting
 from headroom.api.arguments import PathName, parse_arguments
 from headroom.config.load import load_config
 from headroom.core.errors import InputError
@@ -66,7 +67,7 @@ def replay(
         source = FileInput(os.fspath(file), options)
     else:
         raise InputError("give either a file, or both prometheus and query")
-    thresholds = load_config(Path(config) if config else None).thresholds
+    settings = load_config(Path(config) if config else None)
     notes: list[str] = []
-    outcomes = replay_input(source, options, thresholds, notes)
+    outcomes = replay_input(source, options, settings.thresholds, notes, muting=Muting(settings.mute))
     return ReplayResult.of(source.name, outcomes, notes)

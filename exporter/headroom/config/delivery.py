@@ -11,6 +11,8 @@ from headroom.core.units import HOUR, MINUTE, Duration
 MAX_RECEIVERS = 16  # Of each kind; each has a thread.
 DEFAULT_REPEAT = Duration(4 * HOUR)
 DEFAULT_TIMEOUT = Duration(30)
+URL_PLACEHOLDER = r"\{(host|pod|namespace|node)\}"
+_PLAIN_URL = r'https?://[^\s{}<>|"`?#@]{1,1000}'
 
 
 class Receiver(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -37,6 +39,8 @@ class Delivery(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     runbook_url: str | None = None  # Where the runbooks are published; `/NAME.md` is added.
     # How long a receiver may take to connect, and then to answer; up to 5m.
     timeout: Duration = DEFAULT_TIMEOUT
+    # The status page's address, for links. It may hold `{host}`, `{pod}`, `{namespace}` and `{node}`.
+    external_url: str | None = None
 
     def __post_init__(self) -> None:
         for name in ("alertmanagers", "webhooks", "slack"):
@@ -52,3 +56,9 @@ class Delivery(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
             raise ValueError("timeout must be above 0s and at most 5m")
         if self.runbook_url is not None and not re.fullmatch(r"https?://[^\s{}<>|]+", self.runbook_url):
             raise ValueError("runbook_url must be the http:// or https:// address of a folder")
+        url = self.external_url
+        if url is not None and not re.fullmatch(_PLAIN_URL, re.sub(URL_PLACEHOLDER, "x", url)):
+            raise ValueError(
+                "external_url must be an http:// or https:// address with no password or query, "
+                "and no placeholder but {host}, {pod}, {namespace} and {node}"
+            )

@@ -9,7 +9,9 @@ from headroom.config.delivery import Delivery
 from headroom.config.failures import Failures
 from headroom.config.identity import Identity
 from headroom.config.model import ModelConfig
+from headroom.config.mute import Mute
 from headroom.config.node import Node
+from headroom.config.pool_selector import MAX_SELECTORS
 from headroom.config.requests import RequestsConfig
 from headroom.config.thresholds import Thresholds
 from headroom.config.volumes import Volumes
@@ -75,6 +77,7 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
     requests: RequestsConfig = RequestsConfig()  # Request sizes, and their limit.
     delivery: Delivery = Delivery()  # Who is told of alerts: up to 16 receivers of each kind.
     identity: Identity = Identity()  # The labels that say where a pushed alert comes from.
+    mute: tuple[Mute, ...] = ()  # Alerts that are shown in the status but not sent; up to 64 entries.
 
     def __post_init__(self) -> None:
         try:
@@ -83,3 +86,5 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
             raise ValueError(f"listen {error}") from None
         if not MIN_INTERVAL_SECONDS <= self.interval <= MAX_INTERVAL_SECONDS:
             raise ValueError("interval must be from 50ms to 5m")
+        if len(self.mute) > MAX_SELECTORS:
+            raise ValueError(f"mute takes at most {MAX_SELECTORS} entries")

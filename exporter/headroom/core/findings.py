@@ -4,10 +4,13 @@ from dataclasses import dataclass
 from typing import Literal
 
 from headroom.core.pods import pod_labels
-from headroom.core.pools import PoolId
+from headroom.core.pools import Pool, PoolId
 
 Severity = Literal["critical", "warning"]
 Labels = tuple[tuple[str, str], ...]
+Easing = Literal["room_is_back", "stopped", "slowed"]
+
+ROOM_AGAIN_RATIO = 0.05  # The share of capacity that must be freed to mend a shortage.
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +37,9 @@ class Finding:
     pool: PoolId | None = None  # It cannot resolve while this pool is unknown,
     source: str | None = None  # nor while this source is down.
     labels: Labels = ()  # What else tells two cases apart. Bounded: no PIDs, no log text.
+    eased: Easing | None = None  # Why its cause has gone. It then keeps an alert open, but begins none.
+    available: int | None = None  # What its pool had left.
+    failed_at: float | None = None  # When it happened, if it tells of a failure and not of a state.
 
     @property
     def key(self) -> tuple[str, PoolId | None, Labels]:
@@ -54,3 +60,8 @@ class Finding:
         if self.pool and self.pool.unit != "bytes":
             labels["unit"] = self.pool.unit
         return labels | dict(self.labels)
+
+
+def has_room_again(pool: Pool, least_available: int) -> bool:
+    """Whether enough has been freed, since the pool was down to `least_available`, to end its shortage."""
+    return pool.available - least_available > ROOM_AGAIN_RATIO * pool.capacity

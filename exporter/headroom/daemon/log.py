@@ -123,7 +123,7 @@ def log_alert(episode: Episode) -> None:
         "severity": alert.severity,
         "status": "firing" if episode.end is None else "resolved",
         **finding.case_labels,
-        "description": finding.description,
+        "description": episode.description,
         "remedies": finding.advice,
     }
     if episode.end is None:

@@ -8,18 +8,17 @@ from contextlib import ExitStack, suppress
 import msgspec
 
 from headroom import __version__
-from headroom.alerts.state import AlertState
 from headroom.analysis.assessment import Analysis
 from headroom.analysis.report import Report
 from headroom.config.schema import Address, Config, parse_address
 from headroom.core import allocator
 from headroom.core.clock import Clock
 from headroom.core.errors import InputError
+from headroom.daemon.alerting import Alerting
 from headroom.daemon.failure_reporter import FailureReporter
 from headroom.daemon.log import log_alert, log_source_changes, start_logging
 from headroom.daemon.summary import log_summary
 from headroom.daemon.systemd import SystemdNotifier
-from headroom.notify.dispatcher import AlertDispatcher
 from headroom.sources.base import Source
 from headroom.sources.discover import DaemonSources
 from headroom.sources.sampler import Sampler
@@ -46,13 +45,12 @@ class Daemon:
         self._config = config
         self._notifier = notifier
         self._log_handler = start_logging(config.log)
-        self._dispatcher = AlertDispatcher(config.delivery, config.identity)
+        self._alerts = Alerting(config)
         self._clock = Clock()
         self._sources, self._extra_sources = DaemonSources(), list(extra_sources)
         self._sampler = Sampler([*self._sources.for_config(config), *self._extra_sources], self._clock)
         self._analysis = Analysis(config)
         self._charts = ChartFeed(lambda pool: self._analysis.pools.history(pool), config.interval)
-        self._alerts = AlertState()
         self._failures = FailureReporter(config.failures, config.state_dir)
         self._history = HistoryKeeper(config.state_dir, self._analysis, self._clock.now())
         self._report: Report | None = None
@@ -71,7 +69,8 @@ class Daemon:
             self._history.restore()
             cleanup.callback(self._history.close)
             cleanup.callback(self._failures.close)
-            cleanup.callback(lambda: self._dispatcher.close())
+            self._alerts.start(server.url if server else None, self._clock.now())
+            cleanup.callback(self._alerts.close)
             self._step()
             if server:
                 server.start()
@@ -122,8 +121,7 @@ class Daemon:
         old = self._config
         try:
             new = load()
-            same_delivery = (new.delivery, new.identity) == (old.delivery, old.identity)
-            dispatcher = self._dispatcher if same_delivery else AlertDispatcher(new.delivery, new.identity)
+            self._alerts.reconfigure(new)
         except InputError as error:
             self._reload_failed = True
             log.error("keeping the earlier settings: %s", error)
@@ -131,9 +129,6 @@ class Daemon:
             return
         self._config, self._reload_failed = _reloadable(old, new), False
         start_logging(new.log)
-        if dispatcher is not self._dispatcher:
-            self._dispatcher.retire()
-            self._dispatcher = dispatcher
         self._sampler.replace([*self._sources.for_config(new), *self._extra_sources])
         self._analysis.reconfigure(new)
         log.info("the settings are reloaded")
@@ -164,16 +159,16 @@ class Daemon:
         log_source_changes(self._report.snapshot if self._report else None, snapshot)
         assessment = self._analysis.assess(snapshot)
         failed = self._failures.update(snapshot, needs=assessment.needs, final=final, wall_offset=wall_offset)
-        changes = self._alerts.update(snapshot, [*assessment.findings, *failed])
-        firing = tuple(self._alerts.firing())
-        self._dispatcher.publish(changes, firing, wall_offset)
+        changes = self._alerts.update(snapshot, [*assessment.findings, *failed], wall_offset)
         self._report = Report(
             snapshot,
             assessment,
-            firing,
+            tuple(self._alerts.state.firing()),
             failures=self._failures.view,
             wall_offset=wall_offset,
-            deliveries=self._dispatcher.tallies(),
+            deliveries=self._alerts.dispatcher.tallies(),
+            muted=tuple(self._alerts.state.muted()),
+            pushed_host=self._alerts.dispatcher.pushed_host,
             clock_steps=self._clock.steps,
             log_drops=self._log_handler.dropped,
             log_blocked=self._log_handler.is_blocked,

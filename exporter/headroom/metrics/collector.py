@@ -138,6 +138,11 @@ def _alerts(report: Report) -> Iterator[Family]:
             for f in findings
         ),
     )
+    yield gauge(
+        "push_info",
+        "1 if alerts are pushed to Alertmanager with a host label, which critical rules then copy.",
+        [({"pushed_host": report.pushed_host}, 1)] if report.pushed_host else [],
+    )
 
 
 def _own_health(report: Report) -> Iterator[Family]:

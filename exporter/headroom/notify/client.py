@@ -4,6 +4,7 @@ import json
 import re
 import stat
 import time
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -33,13 +34,17 @@ class ReceiverClient:
         self._timeout = timeout
         try:
             self._headers()
-            self.origin = url_origin(self._url())
+            url = self._url()
+            self.origin = url_origin(url)
         except InputError as error:
             raise InputError(f"{name}: {error}") from None
+        # Tells receivers apart across restarts. It is stored, so it is too short to give a secret away.
+        self.fingerprint = f"{protocol.name}-{zlib.crc32(url.encode()):08x}"
 
     def wants(self, notice: Notification) -> bool:
-        """Whether a notification is severe enough for this receiver."""
-        return self._settings.severity in ("warning", notice.labels["severity"])
+        """Whether a notification is for this receiver. One that takes only pages gets no updates to them."""
+        is_page = notice.labels["severity"] == "critical" and notice.page_labels is None
+        return is_page or self._settings.severity == "warning"
 
     def send(self, notices: Sequence[Notification]) -> None:
         """POST the notifications. Raise InputError, with no secret in it, unless they are accepted."""

@@ -6,6 +6,7 @@ import random
 import threading
 import time
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 
 from headroom.core.delivery import DeliveryCounts
 from headroom.core.errors import InputError
@@ -26,6 +27,8 @@ class DeliveryQueue:
     """Sends one receiver its notifications in order, with retries, rate limits and reminders."""
 
     def __init__(self, target: ReceiverClient, capacity: int, repeat_seconds: float) -> None:
+        self.fingerprint = target.fingerprint
+        self.groups_alerts = target.protocol.deduplicates
         self._client = target
         self._capacity = capacity
         self._repeat_seconds = repeat_seconds
@@ -47,6 +50,10 @@ class DeliveryQueue:
         # Started now: when the host runs out, a new thread may not be had.
         threading.Thread(target=self._deliver, name=f"headroom-{target.name}", daemon=True).start()
 
+    def lacks(self, notification: Notification) -> bool:
+        """Whether the receiver must be sent an alert that began before this queue did."""
+        return self._client.protocol.forgets or self.fingerprint not in notification.told
+
     def update(self, changes: Sequence[Notification], firing: Sequence[Notification]) -> None:
         """Queue `changes`, and those of `firing` that are due to be sent again."""
         now = time.monotonic()
@@ -54,11 +61,12 @@ class DeliveryQueue:
             if not self._firing:
                 self._repeat_at = now + self._repeat_seconds
             self._firing = list(filter(self._client.wants, firing))
+            self._reword([*changes, *firing])
             self._queue += filter(self._client.wants, changes)
             due: set[Hashable] = set()
             if now >= self._repeat_at:
                 self._repeat_at = now + self._repeat_seconds
-                due.update(notification.key for notification in self._firing)
+                due.update(each.key for each in self._firing if each.page_labels is None)
             if now >= self._remind_at:
                 due |= self._missed
                 self._missed, self._remind_at = set(), math.inf
@@ -93,6 +101,15 @@ class DeliveryQueue:
             self._capacity = 0
             self._drop_excess()
             self._changed.notify_all()
+
+    def _reword(self, latest: Sequence[Notification]) -> None:
+        """Give what has been waiting the words that are true now."""
+        if self._queue:
+            words = {each.key: each.annotations for each in latest}
+            self._queue = [
+                replace(each, annotations=words[each.key]) if each.end is None and each.key in words else each
+                for each in self._queue
+            ]
 
     def _drop_excess(self) -> None:
         """Trim the queue, oldest first. Firing alerts are dropped last, and critical ones last of all."""
@@ -136,6 +153,7 @@ class DeliveryQueue:
                 if self._client.protocol.forgets:
                     self._repeat_at = 0.0
             for notification in self._sending:
+                notification.told.add(self.fingerprint)
                 if notification.heard and self._client.protocol.forgets:
                     notification.heard.set()
             self._sent += len(self._sending)
@@ -177,7 +195,8 @@ class DeliveryQueue:
             return []
         if failure is AttemptFailure.TEMPORARY or self._client.protocol.deduplicates:
             return self._sending
-        self._unanswered = [each for each in self._sending if each not in self._unanswered]
+        tried = {(each.key, each.status) for each in self._unanswered}
+        self._unanswered = [each for each in self._sending if (each.key, each.status) not in tried]
         return self._unanswered
 
     def _give_up(self, notifications: list[Notification], now: float) -> None:

@@ -2,12 +2,13 @@
 
 import threading
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timezone
 
-from headroom.alerts.runbooks import runbook_annotations
+from headroom.alerts.runbooks import RUNBOOKS_PATH, runbook_annotations
 from headroom.alerts.state import Episode
 from headroom.core.text import printable
+from headroom.notify.links import InstanceLinks
 
 MAX_TEXT_LENGTH = 4000
 
@@ -21,6 +22,11 @@ class Notification:
     start: float
     end: float | None
     heard: threading.Event | None = None  # Set once any Alertmanager has accepted news of this episode.
+    # The fingerprints of the receivers that have accepted it as firing, shared by all news of the episode.
+    told: set[str] = field(default_factory=set, compare=False)
+    page_labels: dict[str, str] | None = (
+        None  # If it only updates an incident, those of the alert that paged.
+    )
 
     @property
     def key(self) -> tuple[tuple[str, str], ...]:
@@ -42,19 +48,26 @@ def notification_of(
     runbook_url: str | None,
     wall_offset: float = 0.0,
     heard: threading.Event | None = None,
+    links: InstanceLinks | None = None,
 ) -> Notification:
     """Build the notification of an alert that is firing or has resolved."""
     finding, alert = episode.finding, episode.finding.alert
     own = {"alertname": alert.name, "severity": alert.severity, "origin": "daemon"}
-    texts = {"summary": alert.summary, "description": finding.description, "remedy": " ".join(finding.advice)}
+    texts = {
+        "summary": alert.summary,
+        "description": printable(episode.description),
+        "remedy": "\n".join(map(printable, finding.advice)),
+    }
+    runbooks = runbook_url or (links.base_url + RUNBOOKS_PATH if links else None)
     return Notification(
         {
             name: printable(value)
             for name, value in (dict(identity) | own | finding.case_labels).items()
             if value
         },
-        {name: printable(text)[:MAX_TEXT_LENGTH] for name, text in texts.items()}
-        | runbook_annotations(alert.name, runbook_url),
+        {name: text[:MAX_TEXT_LENGTH] for name, text in texts.items()}
+        | runbook_annotations(alert.name, runbooks)
+        | (links.annotations(finding.pool) if links else {}),
         episode.start + wall_offset,
         None if episode.end is None else episode.end + wall_offset,
         heard,

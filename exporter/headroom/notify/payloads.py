@@ -2,6 +2,7 @@
 
 import html
 import json
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -32,7 +33,9 @@ _SLACK_ERROR_CODES = frozenset(
         "user_not_found",
     }
 )
-_SLACK_COLOURS = {"critical": "#d93025", "warning": "#f9ab00", "resolved": "#188038"}
+_SLACK_COLOURS = {"critical": "#d93025", "warning": "#f9ab00", "resolved": "#188038", "update": "#80868b"}
+_SLACK_CODE = re.compile(r"`[^`]+`")
+_SLACK_MARKUP = re.compile(r"[*_~`]|:\w+:")
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +61,7 @@ def _alertmanager(notifications: Sequence[Notification], now: float) -> object:
             "annotations": notification.annotations,
             "startsAt": rfc3339(notification.start),
             "endsAt": rfc3339(now + VALID_SECONDS if notification.end is None else notification.end),
+            "generatorURL": notification.annotations.get("status_url", ""),
         }
         for notification in map(_firing_if_never_accepted, latest.values())
     ]
@@ -78,16 +82,17 @@ def _firing_if_never_accepted(notification: Notification) -> Notification:
 
 
 def _webhook(notifications: Sequence[Notification], _now: float) -> object:
-    """Each alert is a group of its own, as under Alertmanager's `group_by: ['...']`."""
+    """The group is named as under Alertmanager's `group_by: ['...']`, after the alert that began it."""
     [notification] = notifications
-    pairs = ", ".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in notification.key)
+    group = dict(sorted((notification.page_labels or notification.labels).items()))
+    pairs = ", ".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in group.items())
     return {
         "version": "4",
         "groupKey": f"{{}}:{{{pairs}}}",
         "truncatedAlerts": 0,
         "status": notification.status,
         "receiver": "headroom",
-        "groupLabels": notification.labels,
+        "groupLabels": group,
         "commonLabels": notification.labels,
         "commonAnnotations": notification.annotations,
         "externalURL": "",
@@ -98,7 +103,7 @@ def _webhook(notifications: Sequence[Notification], _now: float) -> object:
                 "annotations": notification.annotations,
                 "startsAt": rfc3339(notification.start),
                 "endsAt": _NO_TIME if notification.end is None else rfc3339(notification.end),
-                "generatorURL": "",
+                "generatorURL": notification.annotations.get("status_url", ""),
                 "fingerprint": _fingerprint(notification),
             }
         ],
@@ -123,7 +128,9 @@ def _slack(notifications: Sequence[Notification], _now: float) -> object:
 
 
 def _slack_state(notification: Notification) -> str:
-    return notification.labels["severity"] if notification.end is None else "resolved"
+    if notification.end is not None:
+        return "resolved"
+    return "update" if notification.page_labels else notification.labels["severity"]
 
 
 def _slack_title(notification: Notification) -> str:
@@ -133,28 +140,53 @@ def _slack_title(notification: Notification) -> str:
 
 
 def _slack_attachment(notification: Notification) -> object:
-    """All in plain text, so that no path or process name can become a mention or a link."""
+    """No path or process name in it can become a mention or a link."""
     notes = notification.annotations
     labels = " ".join(
         f"{name}={value}" for name, value in notification.key if name not in ("severity", "origin")
     )
     if notification.end is None:
-        paragraphs = [notes["description"], notes["remedy"]]
-        since = rfc3339(notification.start)
-        footer = f"{labels}\nSince {since}. Runbook: {notes.get('runbook_url', notes['runbook'])}"
+        paragraphs = [_plain(notes["description"]), *map(_with_code, notes["remedy"].splitlines())]
+        footer = f"{labels}\nSince {rfc3339(notification.start)}."
     else:
-        paragraphs = [f"No longer true: {notes['summary']}"]
+        paragraphs = [_plain(f"No longer true: {notes['summary']}\n{notes['description']}")]
         footer = f"{labels}\nFrom {rfc3339(notification.start)} to {rfc3339(notification.end)}."
     return {
         "color": _SLACK_COLOURS[_slack_state(notification)],
         "blocks": [
-            *({"type": "section", "text": _plain(text)} for text in paragraphs if text),
-            {"type": "context", "elements": [_plain(footer)]},
+            *({"type": "section", "text": text} for text in paragraphs if text["text"]),
+            {"type": "context", "elements": [_plain(footer), *_slack_links(notes)]},
         ],
     }
 
 
-def _plain(text: str) -> object:
+def _slack_links(notes: dict[str, str]) -> list[dict[str, object]]:
+    titles = {"runbook_url": "Runbook", "status_url": "Status page"}
+    links = [
+        f"<{html.escape(notes[key], quote=False)}|{title}>" for key, title in titles.items() if key in notes
+    ]
+    elements = [_markup(link) for link in links if len(link) <= SLACK_TEXT_LENGTH]
+    if "runbook_url" not in notes:
+        elements.append(_with_code(f"Runbook: `{notes['runbook']}`"))
+    if "tunnel" in notes:
+        elements.append(_with_code(f"From another machine, first run `{notes['tunnel']}`"))
+    return elements
+
+
+def _with_code(text: str) -> dict[str, object]:
+    """Show what is in backticks as code, unless Slack would take something else in the text for markup."""
+    prose, spans = _SLACK_CODE.subn("", text)
+    if not spans or _SLACK_MARKUP.search(prose):
+        return _plain(text)
+    return _markup(html.escape(text, quote=False)[:SLACK_TEXT_LENGTH])
+
+
+def _markup(text: str) -> dict[str, object]:
+    # Without `verbatim`, Slack would make mentions of @here and #names.
+    return {"type": "mrkdwn", "text": text, "verbatim": True}
+
+
+def _plain(text: str) -> dict[str, object]:
     return {"type": "plain_text", "text": html.escape(text, quote=False)[:SLACK_TEXT_LENGTH], "emoji": False}
 
 

@@ -1,13 +1,15 @@
-"""Maps each HTTP path to its response: metrics, health, readiness, status and the page."""
+"""Maps each HTTP path to its response: metrics, health, readiness, status, runbooks and the page."""
 
 import gzip
 from collections.abc import Callable
+from functools import partial
 from http import HTTPStatus
 from itertools import chain
 from urllib.parse import parse_qs
 
 from prometheus_client.exposition import choose_encoder, gzip_accepted
 
+from headroom.alerts.runbooks import RUNBOOKS_PATH, runbook_folder
 from headroom.analysis.failures.text import readiness_answer
 from headroom.analysis.report import Report
 from headroom.metrics import collector, process
@@ -17,6 +19,14 @@ from headroom.web.server import Request, Response, plain
 from headroom.web.status import build_status, encode_status
 
 GZIP_LEVEL = 1  # The fastest: metrics are so repetitive that more effort gains little.
+
+
+def _runbook_pages() -> dict[str, Callable[[], Response]]:
+    """Read once, since an alert's disk may be the one that they are on."""
+    return {
+        f"{RUNBOOKS_PATH}/{page.name}": partial(Response, page.read_bytes())
+        for page in runbook_folder().glob("Headroom*.md")
+    }
 
 
 class Routes:
@@ -38,7 +48,7 @@ class Routes:
             "/api/v1/status": self._status,
             "/api/v1/history": history,
         }
-        self._page = page_files()
+        self._page = page_files() | _runbook_pages()
 
     def respond(self, request: Request) -> Response:
         if request.path == "/metrics":

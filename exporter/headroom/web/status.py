@@ -2,7 +2,6 @@
 
 import math
 import socket
-from typing import Literal
 
 import msgspec
 
@@ -14,6 +13,7 @@ from headroom.analysis.fit.tracker import FitView
 from headroom.analysis.forecast import Outlook
 from headroom.analysis.report import Report
 from headroom.analysis.requests import RequestsView
+from headroom.core.findings import Easing
 from headroom.core.pools import HOST_MEMORY, Pool, PoolId
 from headroom.core.snapshot import Snapshot
 from headroom.core.text import printable
@@ -24,8 +24,6 @@ WARM_UP_SECONDS = 6.0
 WARM_UP_SAMPLES = 8
 
 _USAGE_ALERTS = frozenset(alert.name for alert in POOL_ALERTS)
-
-Easing = Literal["room_is_back", "stopped", "slowed"]
 
 
 class PoolStatus(msgspec.Struct, frozen=True, kw_only=True):
@@ -76,6 +74,7 @@ class AlertStatus(msgspec.Struct, frozen=True, kw_only=True):
     summary: str
     description: str
     remedies: tuple[str, ...]
+    muted: bool = False
 
 
 class SourceStatus(msgspec.Struct, frozen=True, kw_only=True):
@@ -99,6 +98,9 @@ class Status(msgspec.Struct, frozen=True, kw_only=True):
     fit: FitView
     watched_seconds: float | None = None  # Since headroom started.
     warming_up: bool = False  # It is too early for the lack of an alert to mean anything.
+    muted_alerts: list[
+        AlertStatus
+    ] = []  # They would be in `alerts`, and be sent, but for the `mute` setting.
 
 
 def encode_status(status: Status) -> bytes:
@@ -121,6 +123,7 @@ def build_status(report: Report) -> Status:
         ready=report.failures.readiness.is_ready(snapshot.time),
         workers=[_worker(worker, snapshot) for worker in snapshot.workers],
         alerts=[_alert(episode, report.wall_offset) for episode in report.firing],
+        muted_alerts=[_alert(episode, report.wall_offset, muted=True) for episode in report.muted],
         watched_seconds=watched,
         warming_up=watched is not None and (watched < WARM_UP_SECONDS or report.samples < WARM_UP_SAMPLES),
         fit=report.assessment.fit,
@@ -198,7 +201,7 @@ def _worker(worker: Worker, snapshot: Snapshot) -> WorkerStatus:
     )
 
 
-def _alert(episode: Episode, wall_offset: float) -> AlertStatus:
+def _alert(episode: Episode, wall_offset: float, muted: bool = False) -> AlertStatus:
     finding = episode.finding
     return AlertStatus(
         alert=finding.alert.name,
@@ -206,6 +209,7 @@ def _alert(episode: Episode, wall_offset: float) -> AlertStatus:
         labels=finding.case_labels,
         start=episode.start + wall_offset,
         summary=finding.alert.summary,
-        description=printable(finding.description),
+        description=printable(episode.description),
         remedies=tuple(map(printable, finding.advice)),
+        muted=muted,
     )

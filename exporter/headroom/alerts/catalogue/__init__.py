@@ -8,3 +8,5 @@ ALERTS = (*DAEMON_ALERTS, *outside.ALERTS)
 
 # Each case of these is one pool, and cannot resolve while that pool is unknown.
 POOL_ALERTS = (*pools.ALERTS, fit.WILL_NOT_FIT)
+# These can have `kind` and `pool` labels.
+ALERTS_WITH_POOLS = (*POOL_ALERTS, failures.RAN_OUT, outside.FILLING_ACROSS_RESTARTS)

@@ -12,7 +12,7 @@ RAN_OUT = Alert(
     severity="critical",
     summary="Memory or disk space ran out, and something failed.",
     remedy="Read the report in `headroom status`: it names what ran out and what to change.",
-    expr=_RECENT % 'cause!="payload_too_large"',
+    expr=_RECENT % 'cause!="payload_too_large"' + " unless headroom_failure_recovered",
 )
 PAYLOAD_ERROR_LOGGED = Alert(
     name="HeadroomPayloadErrorLogged",

@@ -80,4 +80,14 @@ DELIVERY_FAILING = Alert(
     hold_seconds=2 * MINUTE,
 )
 
+# Only Grafana has this rule. Its query finds nothing, and fires by failing.
+DATA_SOURCE_DOWN = Alert(
+    name="HeadroomDataSourceDown",
+    severity="warning",
+    summary="Grafana cannot query Prometheus, so no headroom rule can fire or resolve.",
+    remedy="Restore Prometheus, or Grafana's data source. Meanwhile `headroom status` shows one machine.",
+    expr="vector(0) > 0",
+    hold_seconds=2 * MINUTE,
+)
+
 ALERTS = (TARGET_DOWN, ABSENT, SAMPLES_STALE, FILLING_ACROSS_RESTARTS, DELIVERY_FAILING)

@@ -12,7 +12,7 @@ from headroom.alerts.catalogue import (
     requests,
     sources,
 )
-from headroom.alerts.runbooks import runbook_annotations
+from headroom.alerts.rules.links import link_annotations
 from headroom.config.schema import Config
 from headroom.core.findings import Alert
 
@@ -49,11 +49,12 @@ def labels(alert: Alert) -> dict[str, str]:
 def annotations(alert: Alert, config: Config, value: str) -> dict[str, str]:
     case = next((template for template, alerts in _CASES.items() if alert in alerts), "")
     figure = _FIGURES.get(alert, "").replace("VALUE", value)
+    place = "" if alert == outside.DATA_SOURCE_DOWN else f"{_PLACE}{case}: "
     return {
         "summary": alert.summary,
-        "description": f"{_PLACE}{case}: {alert.summary} {figure}".strip(),
+        "description": f"{place}{alert.summary} {figure}".strip(),
         "remedy": alert.remedy,
-    } | runbook_annotations(alert.name, config.delivery.runbook_url)
+    } | link_annotations(alert, config)
 
 
 class _Dumper(yaml.SafeDumper):

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 
 from headroom.alerts.catalogue import ALERTS, outside
-from headroom.alerts.rules import common, promql
+from headroom.alerts.rules import common, promql, tuning
 from headroom.config.schema import Config
 from headroom.core.findings import Alert
 
@@ -17,18 +17,19 @@ _IS_PRESENT = "is_number($A) || is_nan($A) || is_inf($A)"
 
 
 def provisioning_file(config: Config, selector: str, datasource: str = DEFAULT_DATASOURCE) -> str:
+    alerts = tuning.unmuted((*ALERTS, outside.DATA_SOURCE_DOWN), config)
     group = {
         "orgId": 1,
         "name": "headroom",
         "folder": "headroom",
         "interval": promql.duration(INTERVAL_SECONDS),
-        "rules": [_rule(alert, config, selector, datasource) for alert in ALERTS],
+        "rules": [_rule(alert, config, selector, datasource) for alert in alerts],
     }
     return common.to_yaml({"apiVersion": 1, "groups": [group]}, "grafana-rules")
 
 
 def _rule(alert: Alert, config: Config, selector: str, datasource: str) -> object:
-    expr = promql.with_selector(promql.with_settings(_without_records(alert.expr), config), selector)
+    expr = tuning.tuned_expr(alert, _without_records(alert.expr), config, selector)
     query = {"expr": promql.layout(expr), "instant": True, "range": False}
     return {
         "uid": re.sub(r"(?<=.)(?=[A-Z])", "-", alert.name).lower(),
@@ -39,7 +40,8 @@ def _rule(alert: Alert, config: Config, selector: str, datasource: str) -> objec
             _step("B", _EXPRESSIONS, _EXPRESSIONS, {"type": "math", "expression": _IS_PRESENT}),
         ],
         "noDataState": "OK",
-        "execErrState": "Error",
+        # With "Error", each rule would raise an alert with its own severity and summary.
+        "execErrState": "Alerting" if alert == outside.DATA_SOURCE_DOWN else "KeepLast",
         "for": promql.duration(alert.hold_seconds),
         "keepFiringFor": promql.duration(alert.linger_seconds),
         # While other cases remain, Grafana takes one that has ended for a missing series.

@@ -21,7 +21,10 @@ _MATCHER = re.compile(
 _NOT_IN_RE2 = re.compile(r"\(\?(?:[=!>#(]|<[=!]|P=)|\\[1-9Z]|[*+?}]\+|\{(?:\d+,)?(?!1000\b)\d{4,}[,}]")
 _LITERAL = re.compile(r"\\[^1-9Z]|\[(?:\\.|[^]\\])+\]")
 _SERIES = re.compile(r"(?<![\w:*])(headroom_\w+|up|process_start_time_seconds)\b(?:\{([^}]*)\})?")
-_TOKEN = re.compile(rf"{_STRING}|[()]| (?:or|and|unless) (?:(?:on|ignoring) \([^)]*\) )?")
+_GROUP_LEFT = r"(?:group_left \([^)]*\) )?"
+_TOKEN = re.compile(
+    rf"{_STRING}|[()]| (?:or|and|unless|\*(?= ignoring)) (?:(?:on|ignoring) \([^)]*\) )?{_GROUP_LEFT}"
+)
 
 
 def parse_selector(text: str) -> str:
@@ -72,7 +75,7 @@ def with_selector(expr: str, selector: str) -> str:
 
 
 def layout(expr: str, indent: str = "") -> str:
-    """Put each operand of `or`, `and` and `unless` on a line of its own, and open brackets that are long."""
+    """Put each operand of `or`, `and`, `unless` or a join on a line of its own, and open long brackets."""
     if len(indent + expr) <= WIDTH:
         return indent + expr
     lines, start, depth, opened = [], 0, 0, 0

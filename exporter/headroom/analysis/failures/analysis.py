@@ -9,6 +9,7 @@ from headroom.analysis.failures.kills import KillWatch
 from headroom.analysis.failures.lines import LineWatch
 from headroom.analysis.failures.previous_run import LastMinute, PreviousRun, explain_end
 from headroom.analysis.failures.readiness import ReadinessWatch, Verdict
+from headroom.analysis.failures.recovery import RecoveryWatch
 from headroom.analysis.failures.report import Failure
 from headroom.analysis.failures.trail import RecentSamples
 from headroom.analysis.failures.volumes import VolumeWatch
@@ -30,6 +31,7 @@ class FailureView:
     last_times: Mapping[tuple[Cause, PoolId | None], float] = field(default_factory=dict)
     readiness: Verdict = field(default_factory=Verdict)
     news: tuple[Failure, ...] = ()  # The reports that this snapshot began or improved.
+    recovered: frozenset[tuple[Cause, PoolId | None]] = frozenset()  # Those of `last_times` that are mended.
 
 
 class FailureAnalysis:
@@ -42,6 +44,7 @@ class FailureAnalysis:
         self._lines = LineWatch(self._recent)
         self._log = FailureLog()
         self._readiness = ReadinessWatch(readiness)
+        self._recovery = RecoveryWatch()
         self._previous = previous
 
     def update(
@@ -64,14 +67,16 @@ class FailureAnalysis:
                 self._readiness.count(failure)
         log = self._log
         log.latest = {key: entry for key, entry in log.latest.items() if now - entry[0] < STALE_SECONDS}
+        self._recovery.update(snapshot, log.latest, log.reports)
         view = FailureView(
             tuple(reversed(log.reports)),
             dict(log.totals),
             {key: time for key, (time, _) in log.latest.items()},
             self._readiness.verdict,
             tuple(news),
+            self._recovery.recovered,
         )
-        return view, list(self._findings(now))
+        return view, list(self._findings(snapshot))
 
     def last_minute(self, now: float) -> LastMinute:
         """What the next run needs in order to explain a sudden end of this one."""
@@ -98,12 +103,20 @@ class FailureAnalysis:
                 self._log.count(report, 1, snapshot.time)
             yield report
 
-    def _findings(self, now: float) -> Iterator[Finding]:
-        for time, failure in self._log.latest.values():
+    def _findings(self, snapshot: Snapshot) -> Iterator[Finding]:
+        for key, (time, failure) in self._log.latest.items():
             alert = PAYLOAD_ERROR_LOGGED if failure.cause == "payload_too_large" else RAN_OUT
-            if now - time < FIRING_SECONDS - alert.linger_seconds:
+            if (
+                snapshot.time - time < FIRING_SECONDS - alert.linger_seconds
+                and key not in self._recovery.recovered
+            ):
                 when = "Before headroom last started: " if failure.previous_run else ""
                 description = f"{when}{failure.summary} The diagnosis is {failure.certainty}."
                 yield Finding(
-                    alert, description, failure.remedies, failure.pool, labels=(("cause", failure.cause),)
+                    alert,
+                    description + self._recovery.remark(key, snapshot),
+                    failure.remedies,
+                    failure.pool,
+                    labels=(("cause", failure.cause),),
+                    failed_at=failure.last_time,
                 )

@@ -41,14 +41,16 @@ def remedies(pool: Pool, consumer: Consumer | None, snapshot: Snapshot) -> tuple
 def _volume_remedies(pool: Pool, directory: str | None, snapshot: Snapshot) -> tuple[str, ...]:
     path = printable(shlex.quote(directory or pool.info.get("path", pool.id.name)))
     if pool.id.unit == "inodes":
-        return (f"Delete or archive small files; to find them: du --inodes -x -d 2 {path} | sort -n | tail",)
+        return (f"Delete or archive small files. Find them: `du --inodes -x -d 2 {path} | sort -n | tail`.",)
     advice = [
-        f"Stop the writer or delete what is not needed; to find it: du -xh -d 2 {path} | sort -h | tail"
+        f"Stop the writer or delete what is not needed. Find it: `du -xh -d 2 {path} | sort -h | tail`."
     ]
     if disk := _roomier_disk(pool, snapshot):
         advice.append(f"Write to {printable(disk.id.name)}, which has {format_size(disk.available)}.")
     if pool.is_shared_memory:
-        advice.append("Enlarge it: docker --shm-size, or the sizeLimit of an emptyDir with medium: Memory.")
+        advice.append(
+            "Enlarge it: `docker --shm-size`, or the sizeLimit of an emptyDir with `medium: Memory`."
+        )
     else:
         advice.append("Enlarge the volume.")
     return tuple(advice)

@@ -15,6 +15,7 @@ from headroom.core.findings import Alert, Finding
 from headroom.core.text import printable
 from headroom.notify.client import ReceiverClient, targets
 from headroom.notify.identity import identity_labels
+from headroom.notify.links import instance_links
 from headroom.notify.notification import Notification, notification_of
 
 
@@ -33,7 +34,9 @@ def run(args: argparse.Namespace) -> int:
     alert = Alert("HeadroomTest", args.severity, "This is a test alert.", remedy="Nothing is wrong.", expr="")
     now = time.time()
     episode = Episode(Finding(alert, "Somebody ran `headroom notify`."), now, now if args.resolve else None)
-    notification = notification_of(episode, identity_labels(config.identity), config.delivery.runbook_url)
+    identity = identity_labels(config.identity)
+    links = instance_links(config.delivery.external_url, None, identity)
+    notification = notification_of(episode, identity, config.delivery.runbook_url, links=links)
     with ThreadPoolExecutor(len(receivers)) as threads:
         outcomes = list(threads.map(lambda client: _send(client, notification), receivers))
     for client, (_, outcome) in zip(receivers, outcomes, strict=True):

@@ -18,6 +18,7 @@ from typing import get_args
 
 from rich.console import Console
 
+from headroom.alerts.muting import Muting
 from headroom.cli import BAD_INPUT
 from headroom.cli.render.progress import ProgressLine
 from headroom.cli.render.replay_svg import render_svg
@@ -77,13 +78,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     options = ReadOptions(**{field.name: getattr(args, field.name) for field in fields(ReadOptions)})
     inputs = _list_inputs(args, options)
-    thresholds = load_config(args.config).thresholds
+    config = load_config(args.config)
+    muting = Muting(config.mute)
     console, progress = Console(highlight=False), ProgressLine()
     panels: list[tuple[str, Outcome]] = []
     status = 0
     for source in inputs:
         try:
-            outcomes = _replay_input(source, options, thresholds, progress)
+            outcomes = _replay_input(source, options, config.thresholds, muting, progress)
         except InputError as error:
             _warn(f"{source.name}: {error}")
             status = BAD_INPUT
@@ -120,11 +122,15 @@ def _list_inputs(args: argparse.Namespace, options: ReadOptions) -> list[FileInp
 
 
 def _replay_input(
-    source: FileInput | QueryInput, options: ReadOptions, thresholds: Thresholds, progress: ProgressLine
+    source: FileInput | QueryInput,
+    options: ReadOptions,
+    thresholds: Thresholds,
+    muting: Muting,
+    progress: ProgressLine,
 ) -> list[Outcome]:
     notes: list[str] = []
     try:
-        return replay_input(source, options, thresholds, notes, progress.show)
+        return replay_input(source, options, thresholds, notes, progress.show, muting)
     finally:
         progress.clear()
         for note in notes:

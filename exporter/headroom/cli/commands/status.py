@@ -8,6 +8,7 @@ import argparse
 
 import msgspec
 
+from headroom.alerts.muting import Muting
 from headroom.alerts.state import AlertState
 from headroom.analysis.assessment import Analysis
 from headroom.analysis.report import Report
@@ -42,8 +43,8 @@ def _sample_status(args: argparse.Namespace) -> Status:
     snapshot = sample_once(config)
     assessment = Analysis(config).assess(snapshot)
     alerts = AlertState()
-    alerts.update(snapshot, assessment.findings)
-    return build_status(Report(snapshot, assessment, tuple(alerts.firing())))
+    alerts.update(snapshot, assessment.findings, Muting(config.mute).covers)
+    return build_status(Report(snapshot, assessment, tuple(alerts.firing()), muted=tuple(alerts.muted())))
 
 
 def _fetch_status(url: str) -> Status:

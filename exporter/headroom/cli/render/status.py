@@ -49,6 +49,7 @@ def _blocks(status: Status, blocks: bool) -> Iterator[RenderableType]:
         yield Group(Text(f"FAILURE {summary}", "bold"), *(Padding.indent(Text(line), 2) for line in details))
     lines = [Text(printable(f"{s.source} is down: {s.error}"), "red") for s in status.sources if not s.up]
     lines += [Text(printable(f"{s.source}: {note}"), "dim") for s in status.sources for note in s.notes]
+    lines += [Text(printable(f"MUTED {a.alert}: {a.description}"), "dim") for a in status.muted_alerts]
     if status.warming_up:
         lines.append(Text("headroom has just started, so it is too early to tell what is filling.", "dim"))
     if lines:

@@ -7,6 +7,7 @@ from datetime import tzinfo
 from functools import partial
 from zoneinfo import ZoneInfo
 
+from headroom.alerts.muting import Muting
 from headroom.config.thresholds import Thresholds
 from headroom.core.units import parse_size
 from headroom.tools.replay.files import FileInput
@@ -40,6 +41,7 @@ def replay_input(
     thresholds: Thresholds,
     notes: list[str],
     show_progress: Callable[[str, float], None] = lambda doing, share: None,
+    muting: Muting | None = None,
 ) -> list[Outcome]:
     """The outcome of each series. What was skipped or guessed is added to `notes`, even if reading fails."""
     with closing(Recording()) as recording:
@@ -50,6 +52,8 @@ def replay_input(
             def advance(index: int, share: float) -> None:
                 show_progress(f"replaying {source.name}", (index + share) / len(joined))
 
-            return [replay_series(one, thresholds, partial(advance, i)) for i, one in enumerate(joined)]
+            return [
+                replay_series(one, thresholds, partial(advance, i), muting) for i, one in enumerate(joined)
+            ]
         finally:
             notes += dict.fromkeys(recording.notes)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from headroom.alerts.muting import Muting
 from headroom.config.thresholds import Thresholds
 from headroom.core.pools import PoolId
 from headroom.tools.replay.player import Firing, Sample, replay
@@ -31,10 +32,14 @@ class Outcome:
     seconds_left: float | None
 
 
-def replay_series(series: Series, thresholds: Thresholds, advance: Callable[[float], None]) -> Outcome:
+def replay_series(
+    series: Series, thresholds: Thresholds, advance: Callable[[float], None], muting: Muting | None = None
+) -> Outcome:
     """Replay `series`, telling `advance` the share that is done."""
     slices: list[Slice] = []
-    firings, outlook = replay(PoolId(series.kind, series.name), _sliced(series, slices, advance), thresholds)
+    firings, outlook = replay(
+        PoolId(series.kind, series.name), _sliced(series, slices, advance), thresholds, muting
+    )
     return Outcome(series, slices, firings, outlook.seconds_left if outlook else None)
 
 

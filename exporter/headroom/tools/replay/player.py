@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from headroom.alerts.muting import Muting
 from headroom.alerts.state import AlertState, Episode
 from headroom.analysis.forecast import Forecaster, Outlook
 from headroom.analysis.forecast.forecaster import RAN_OUT_RATIO
@@ -28,9 +29,10 @@ class Firing:
 
 
 def replay(
-    pool_id: PoolId, samples: Iterable[Sample], thresholds: Thresholds
+    pool_id: PoolId, samples: Iterable[Sample], thresholds: Thresholds, muting: Muting | None = None
 ) -> tuple[list[Firing], Outlook | None]:
     """Return what fired, oldest first, and the outlook at the last sample. Times must increase."""
+    thresholds = thresholds.for_pool(pool_id)
     forecaster, alerts = Forecaster(), AlertState()
     firings: list[Firing] = []
     active: dict[Alert, Firing] = {}
@@ -44,6 +46,8 @@ def replay(
         pool, before = Pool(pool_id, capacity, used, available), forecaster.time
         outlook = forecaster.add(time, pool, thresholds)
         holding = conditions(outlook, thresholds)
+        if holding and muting:
+            holding = [each for each in holding if not muting.covers(Finding(each[0], "", pool=pool_id))]
         # While just what holds is firing, the alert state only needs to know when it last held.
         if holding != held or not settled:
             if settled:

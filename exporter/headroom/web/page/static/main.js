@@ -4,7 +4,7 @@ import { linkedCard } from "./anchors.js";
 import { html, update } from "./dom.js";
 import { moment, poolKey } from "./format.js";
 import { poolCards } from "./pools.js";
-import { alertCards, failureCard, isRecent } from "./reports.js";
+import { alertCards, failureCard, isRecent, mutedList } from "./reports.js";
 import { modelTable, requestTable, sourceTable, workerTable } from "./tables.js";
 import { verdict } from "./verdict.js";
 
@@ -92,6 +92,7 @@ function sections() {
       html("nav", { "aria-label": "History shown" }, spans),
     ),
     !hasJustFailed && failures,
+    section("muted", "Muted alerts", mutedList(status)),
     section("models", "Models", modelTable(status.fit)),
     section("workers", "Workers", workerTable(status.workers)),
     section("requests", "Request sizes", requestTable(status.requests, status.alerts)),

@@ -50,6 +50,9 @@ const alertCard = (alert, others, failure, now) =>
     !failure && list("What to change", alert.remedies.map(prose), "remedies"),
   );
 
+export const mutedList = ({ muted_alerts: alerts }) =>
+  list("Not sent, because of the mute setting", alerts.map((alert) => [`${alert.alert}: `, prose(alert.description)]));
+
 export function failureCard(failure, now, isNewest) {
   const { usage } = failure;
   const notes = [

@@ -42,10 +42,11 @@ export function verdict(status, problem) {
   return { style, lead, others, detail: tally(status, style) };
 }
 
-function tally({ alerts, sources, ready, watched_seconds: watched }, style) {
+function tally({ alerts, muted_alerts: muted, sources, ready, watched_seconds: watched }, style) {
   const down = sources.filter((source) => !source.up).length;
   return [
     alerts.length ? `${plural(alerts.length, "alert")} firing.` : "No alert is firing.",
+    muted.length > 0 && `${plural(muted.length, "alert")} muted.`,
     down > 0 && `${plural(down, "source")} down.`,
     style === "good" && "Every source is up.",
     !ready && "/readyz is failing.",

@@ -1,0 +1,68 @@
+"""Makes an alert's query from its PromQL, the thresholds and their overrides, `mute` and the selector."""
+
+import json
+import re
+from collections.abc import Iterable
+
+import msgspec
+
+from headroom.alerts.catalogue import DAEMON_ALERTS, failures
+from headroom.alerts.muting import Muting
+from headroom.alerts.rules import promql
+from headroom.config.pool_selector import PoolSelector
+from headroom.config.schema import Config
+from headroom.core.findings import Alert
+
+_THRESHOLD = re.compile(r"\$\{thresholds\.(\w+)\}")
+_PUSHED_HOST = (
+    'label_replace(topk without (pushed_host) (1, headroom_push_info{host="", pod=""}),'
+    ' "host", "$1", "pushed_host", "(.*)")'
+)
+
+
+def unmuted(alerts: Iterable[Alert], config: Config) -> list[Alert]:
+    """Those that get a rule. Raise InputError on a bad `mute` entry."""
+    muting = Muting(config.mute)
+    return [alert for alert in alerts if not muting.covers_every_case(alert)]
+
+
+def tuned_expr(alert: Alert, expr: str, config: Config, selector: str) -> str:
+    """Fill in and narrow `expr`, which is the alert's own or stands for it."""
+
+    def filled(settings: Config) -> str:
+        return promql.with_selector(promql.with_settings(expr, settings), selector)
+
+    def pools(chosen: PoolSelector) -> str:
+        # A failure's pool may have gone with its container.
+        name = "last_failure_timestamp_seconds" if alert in failures.ALERTS else "capacity_bytes"
+        return f"on (kind, pool) headroom_{name}{{{', '.join(filter(None, (selector, *_matchers(chosen))))}}}"
+
+    tuned = filled(config)
+    if names := set(_THRESHOLD.findall(expr)):
+        [name] = names  # With two, each pair of overrides would need a branch.
+        for override in reversed(config.thresholds.overrides):
+            if (value := getattr(override, name)) is not None:
+                thresholds = msgspec.structs.replace(config.thresholds, **{name: value})
+                own = filled(msgspec.structs.replace(config, thresholds=thresholds))
+                tuned = f"({own}) and {pools(override)} or ({tuned}) unless {pools(override)}"
+    if alert in DAEMON_ALERTS and alert.severity == "critical":
+        tuned = _with_pushed_host(tuned, selector)
+    if mutes := Muting(config.mute).entries(alert):
+        tuned = f"({tuned})" + "".join(f" unless {pools(mute)}" for mute in mutes)
+    return tuned
+
+
+def _with_pushed_host(expr: str, selector: str) -> str:
+    """On a target with no `host` or `pod`, take the daemon's `host`, or the copy would be a second page."""
+    join = "* ignoring (kind, pool, unit, cause, endpoint, host, pushed_host) group_left (host)"
+    return f"({expr}) {join} {promql.with_selector(_PUSHED_HOST, selector)} or ignoring (host) ({expr})"
+
+
+def _matchers(chosen: PoolSelector) -> list[str]:
+    matchers = [f'kind="{chosen.kind}"'] if chosen.kind else []
+    if (pattern := chosen.pattern) is None:
+        return matchers
+    if "*" not in pattern:
+        return [*matchers, f"pool={json.dumps(pattern, ensure_ascii=False)}"]
+    parts = (re.sub(r"[\\.+?()|\[\]{}^$]", r"\\\g<0>", part) for part in pattern.split("*"))
+    return [*matchers, f"pool=~{json.dumps('.*'.join(parts), ensure_ascii=False)}"]
