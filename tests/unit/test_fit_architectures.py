@@ -190,6 +190,19 @@ def test_a_share_that_is_not_free_is_tight():
     assert (result.verdict, result.remedies[0][-29:]) == ("tight", "--gpu-memory-utilization 0.5.")
 
 
+@pytest.mark.parametrize(
+    ("flags", "verdict"), [("0.97", "tight"), ("0.97 --enforce-eager", "fits"), ("0.9", "fits")]
+)
+def test_a_mixture_of_experts_needs_room_outside_its_share_to_warm_up(flags, verdict):
+    plan = plan_of(f"vllm serve m --gpu-memory-utilization {flags}")
+    assert estimate(model_of(shape_of(num_experts=8), expert=GIB), plan, machine(80 * GIB)).verdict == verdict
+
+
+def test_chunked_attention_may_keep_every_token():
+    cache = kv_cache(shape_of(layers=1, attention_chunk_size=1024), Plan("vllm"), Span(TOKENS, TOKENS))
+    assert cache == (WINDOW_TOKENS * LAYER_BYTES, TOKENS * LAYER_BYTES)
+
+
 def test_a_flag_that_is_not_understood_prevents_a_refusal():
     model = model_of(shape_of(), linear=40 * GIB)
     plans = plan_of("vllm serve m"), plan_of("vllm serve m --offload-group-size 2")
@@ -200,6 +213,14 @@ def test_a_flag_that_is_not_understood_prevents_a_refusal():
 def test_sglang_needs_its_weights_within_its_share_but_not_its_context(share, verdict):
     plan = plan_of(f"sglang serve --model-path m --context-length 500000 --mem-fraction-static {share}")
     assert estimate(model_of(shape_of(), linear=14 * GIB), plan, machine(24 * GIB)).verdict == verdict
+
+
+@pytest.mark.parametrize(("flags", "verdict"), [("--disable-cuda-graph", "does_not_fit"), ("", "tight")])
+def test_sglangs_table_of_requests_grows_with_the_longest_context(flags, verdict):
+    model = model_of(shape_of(max_position_embeddings=10 * 2**20), linear=GIB)
+    result = estimate(model, plan_of(f"sglang serve m {flags}"), machine(80 * GIB))
+    assert result.verdict == verdict
+    assert "--context-length" in result.remedies[0]
 
 
 def test_sglangs_schedulers_are_named_by_rank():

@@ -112,6 +112,26 @@ def test_memory_that_was_in_use_before_the_model_arrived_is_not_the_model():
     assert machine.paged
 
 
+def test_with_no_server_level_use_that_is_too_small_to_be_the_model_is_others():
+    machine = Machine(Launch(Plan()), model_of(15)).step(others=3, seconds=7)
+    assert (machine.demand(HOST_MEMORY), machine.paged) == (15, True)
+
+
+def test_with_no_server_use_that_keeps_growing_may_be_the_model():
+    machine = Machine(Launch(Plan()), model_of(15))
+    assert not any(machine.step(others=used).paged for used in range(3, 16))
+
+
+def test_the_cache_that_llama_server_allocates_at_its_start_is_certain():
+    shape = Shape(32, 4096, 32, 8, 256, 14336, 32000, 131072, cached_layers=32)
+    model = Model("gguf", {Group("linear", "packed"): GIB}, GIB, shape=shape)
+    short, long = (
+        Machine(Launch(Plan("llama.cpp", context=n)), model).step({1: 0.1}) for n in (8192, 131072)
+    )
+    assert not short.paged
+    assert "--ctx-size" in long.findings[0].remedies[0]
+
+
 def test_the_servers_fraction_limits_what_is_available():
     machine = Machine(Launch(Plan("tgi", fraction=0.5)), model_of(12)).step({1: 1}, gpu=0)
     assert machine.view.worst_demands()[GPU].available_bytes == 8 * GIB

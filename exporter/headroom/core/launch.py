@@ -70,6 +70,7 @@ class Loader:
     held_back: float = 0.0  # The share of each device that it keeps out of its cache.
     # If activations are outside its share: what it leaves for them by default, given a device's capacity.
     reserve_bytes: Callable[[int], int] | None = None
+    request_table_rows: int = 0  # By default, in a table outside its share with an index for every token.
     sequences_remedy: str | None = None
     batch_tokens_remedy: str | None = None
     prompt_cache_remedy: str | None = None  # In MiB.
@@ -116,6 +117,7 @@ class Plan:
     loads_draft_layers: bool = False  # It speculates with the layers that the checkpoint has for that.
     machines: int = 1  # Its shards and workers are spread over this many.
     remote_workers: int = 0  # Replicas on other machines, which share experts with these.
+    captures_graphs: bool = False  # It captures CUDA graphs and warms up, perhaps after filling its share.
     has_unread_settings: bool = False  # They may lower its need, so no shortage is certain.
 
     @property

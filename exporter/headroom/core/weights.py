@@ -70,6 +70,7 @@ class Shape:
     expert_intermediate: int = 0
     experts_per_token: int = 0
     is_encoder: bool = False
+    windows_are_chunks: bool = False  # Many releases keep every token of such layers.
 
 
 @dataclass(frozen=True, slots=True)

@@ -166,6 +166,7 @@ def with_layers(shape: Shape, config: ConfigValues) -> Shape:
     )
     return replace(
         _with_caches(shape, caches),
+        windows_are_chunks=bool(number(config, "attention_chunk_size")),
         state_layers=recurrent,
         state_elements=_state_elements(config, shape.hidden, shape.heads) if recurrent else 0,
         cache_understood=not unread and None not in kinds,

@@ -1,6 +1,7 @@
 """What a server keeps between tokens: the KV cache, and the state of recurrent layers."""
 
 from collections import Counter
+from dataclasses import replace
 from functools import lru_cache
 
 from headroom.analysis.fit.plan import Span
@@ -85,7 +86,8 @@ def kv_cache(shape: Shape, plan: Plan, tokens: Span, capacity: int = 0) -> Span:
     # A server that neither pools its cache nor divides it into slots has a whole one for each sequence.
     copies = 1 if plan.loader.preallocates or plan.loader.slots else plan.sequences or plan.batch_size or 1
     low = _elements(shape, plan, tokens.low, least) * (1 if may_halve else most_bytes)
-    high = _elements(shape, plan, tokens.high, usual) * most_bytes
+    widest = replace(plan, whole_windows=True) if shape.windows_are_chunks else plan
+    high = _elements(shape, widest, tokens.high, usual) * most_bytes
     return Span(int(low * copies) if shape.cache_understood else 0, int(high * copies))
 
 

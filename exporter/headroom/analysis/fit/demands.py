@@ -6,7 +6,13 @@ from dataclasses import dataclass, replace
 
 from headroom.analysis.fit import sizes
 from headroom.analysis.fit.cache import context_tokens, kv_cache, recurrent_state
-from headroom.analysis.fit.overhead import device_overhead, encoder_activations, step_buffers, usual_overhead
+from headroom.analysis.fit.overhead import (
+    device_overhead,
+    encoder_activations,
+    step_buffers,
+    usual_overhead,
+    warm_up_bytes,
+)
 from headroom.analysis.fit.plan import Demand, Machine, Span, judge, total
 from headroom.core.facts.models import Room, Write
 from headroom.core.launch import Plan
@@ -177,15 +183,19 @@ def _judge(pool: PoolId, need: Need, count: int, available: int | None, noun: st
     return judge(pool, span, available, basis + note, bounded=need.bounded, spare=need.spare * count)
 
 
-def _at_start(need: Need, plan: Plan, room: Room) -> Need:
-    """The need, allowing for a server that may insist on its whole share. Not every release does."""
-    stated = plan.fraction if plan.loader.needs_share_free and not plan.fraction_is_ceiling else None
-    if not stated or (share := int(room.capacity * stated)) <= room.available:
+def _with_stated_share(need: Need, model: Model, plan: Plan, room: Room) -> Need:
+    """The need, allowing for what a server does with a stated share. Not every release does it."""
+    if not plan.fraction or plan.fraction_is_ceiling or not plan.loader.needs_share_free:
         return need
-    basis = (
-        f"{need.basis}; most releases will not start unless the whole share, {format_size(share)}, is free"
-    )
-    return replace(need, span=Span(need.span.low, max(share, need.span.high)), basis=basis)
+    share, warm_up = int(room.capacity * plan.fraction), warm_up_bytes(model, plan, room.capacity)
+    if share > room.available:
+        reason = f"most releases will not start unless the whole share, {format_size(share)}, is free"
+    elif share + warm_up > room.available:
+        reason = f"warming up may take {format_size(warm_up)} outside the share, once the cache has filled it"
+    else:
+        return need
+    span = Span(need.span.low, max(share + warm_up, need.span.high))
+    return replace(need, span=span, basis=f"{need.basis}; {reason}")
 
 
 def _device_demands(model: Model, plan: Plan, machine: Machine) -> Iterator[Demand]:
@@ -206,7 +216,8 @@ def _device_demands(model: Model, plan: Plan, machine: Machine) -> Iterator[Dema
         if by_room:  # Layers go where there is room for them.
             part = room.available * len(counts) / sum(other.available for other in counts)
             need = replace(need, span=need.span.times(part), spare=int(need.spare * part))
-        yield _judge(room.pool, _at_start(need, plan, room), count, usable(room, plan), "worker", note)
+        need = _with_stated_share(need, model, plan, room)
+        yield _judge(room.pool, need, count, usable(room, plan), "worker", note)
     if plan.shards > present:
         need, note = (
             device_need(model, plan, devices[0].capacity),

@@ -1,7 +1,7 @@
 """What a server holds beside weights and cache: its CUDA context, workspaces and activations."""
 
 from headroom.analysis.fit.cache import batch_limits
-from headroom.analysis.fit.plan import Span
+from headroom.analysis.fit.plan import Span, total
 from headroom.core.launch import BatchLimits, Plan
 from headroom.core.units import GIB, MIB
 from headroom.core.weights import Model, Shape
@@ -19,6 +19,8 @@ _LEAST_SAMPLER_BYTES, _USUAL_SAMPLER_BYTES, _MOST_SAMPLER_BYTES = 6, 14, 41
 _VISION_BYTES_PER_ITEM = int(1.5 * GIB)  # An image or a video of the largest size, passing through the tower.
 _LONGEST_UNCHUNKED_TOKENS = 32768  # Older releases pass a context up to this long through a layer at once.
 _MOST_UNCHUNKED_BYTES = int(3.25 * GIB)
+_MOST_GRAPH_BYTES = 3 * GIB  # As its log warns. In reports, only mixtures of experts come near it.
+_TOKEN_INDEX_BYTES = 4
 _ADAPTER_ELEMENTS_PER_HIDDEN = 22  # Both sides of a layer's seven matrices, for each unit of rank.
 _GGML_ACTIVATION_BYTES = 4
 _GGML_MASK_BYTES = 6  # In 32 bits, and a copy in 16.
@@ -84,6 +86,28 @@ def usual_overhead(model: Model, plan: Plan, capacity: int) -> int:
     return _USUAL_NON_TORCH_BYTES + nccl + activations + _addition_bytes(model, plan)
 
 
+def warm_up_bytes(model: Model, plan: Plan, capacity: int) -> int:
+    """The most that some releases take outside their share, once the cache has filled that."""
+    shape = model.shape
+    if not (shape and shape.has_experts and plan.captures_graphs):
+        return 0
+    return _MOST_GRAPH_BYTES + _logits(shape, plan, batch_limits(plan, capacity)[1]) * _LEAST_SAMPLER_BYTES
+
+
+def _request_table(shape: Shape | None, plan: Plan, capacity: int) -> Span:
+    """The part of a server's table of requests that does not fit outside its share."""
+    if shape is None:
+        return Span(0, 0)
+    rows = plan.sequences or plan.loader.request_table_rows
+    # Graphs and recurrent state may cap the rows, and replicas of attention divide a stated number.
+    is_capped = plan.captures_graphs or shape.state_layers
+    least_rows = 0 if is_capped else rows // plan.shards if plan.sequences else rows
+    low = least_rows * (plan.context or shape.unstretched_context or 0) * _TOKEN_INDEX_BYTES
+    high = rows * (plan.context or shape.max_context or 0) * _TOKEN_INDEX_BYTES
+    outside = int(capacity * (1 - (plan.fraction or 1)))
+    return Span(max(0, low - outside), max(0, high - outside))
+
+
 def _activations(model: Model, plan: Plan, tokens: int, capacity: int) -> Span:
     low = high = _LEAST_ACTIVATION_BYTES
     if shape := model.shape:
@@ -119,7 +143,10 @@ def device_overhead(model: Model, plan: Plan, tokens: int, capacity: int) -> Spa
         non_torch *= 2
     non_torch += _addition_bytes(model, plan)
     if loader.reserve_bytes:  # A stated share leaves the rest of the device for activations.
-        return Span(_CUDA_CONTEXT_BYTES, non_torch + (0 if plan.fraction else loader.reserve_bytes(capacity)))
+        reserve = 0 if plan.fraction else loader.reserve_bytes(capacity)
+        return total(
+            Span(_CUDA_CONTEXT_BYTES, non_torch + reserve), _request_table(model.shape, plan, capacity)
+        )
     activations = _activations(model, plan, tokens, capacity)
     if loader.fraction_excludes_cuda_context:
         return Span(_LEAST_NON_TORCH_BYTES + activations.low, non_torch + activations.high)

@@ -13,6 +13,7 @@ WORKER_LOADED_AFTER_SECONDS = 0.9  # A worker that has been level for this long 
 LOADED_AFTER_SECONDS = 30.0  # And a server, if it holds enough to be the model.
 IDLE_AFTER_SECONDS = 10 * MINUTE  # One that holds next to nothing for this long is not about to load.
 NEED_MET_AFTER_SECONDS = 2.0
+NOT_LOADING_AFTER_SECONDS = 5.0  # A load that is out of sight would have grown by then.
 LEAST_WEIGHTS_SHARE = 1 / 8  # 32 bits quantized to 4.
 SURELY_LOADED_BYTES = 256 * MIB
 
@@ -90,9 +91,15 @@ class LoadPhase:
         else:
             before_loading = not self._had_model and (model is not None or not progress.members)
         self._had_model |= whole
-        if before_loading:
+        if before_loading or (whole and self._is_others_memory(progress)):
             pools = progress.snapshot.pools.values()
             self.baseline.update({pool.id: pool.used - pool.parts.get("reserved", 0) for pool in pools})
+
+    def _is_others_memory(self, progress: LoadProgress) -> bool:
+        """With no server in sight, use that is too small to be the model and does not grow is not its."""
+        if self.baseline or progress.members or self._growth is None or _holds_the_model(progress):
+            return False
+        return progress.snapshot.time - self._growth.grew_at >= NOT_LOADING_AFTER_SECONDS
 
     def update(self, progress: LoadProgress) -> None:
         load, now = progress.load, progress.snapshot.time

@@ -86,8 +86,11 @@ class _Search:
         tokens = context_tokens(
             self.model, plan, sum(room.capacity for room in self.machine.devices) * on_device
         )
-        if flag and tokens and tokens.low:
-            lengths = range(CONTEXT_STEP, tokens.low, CONTEXT_STEP)
+        current = tokens.low if tokens else 0
+        if plan.loader.context == "pool" and self.model.shape:
+            current = plan.context or self.model.shape.max_context or 0
+        if flag and current:
+            lengths = range(CONTEXT_STEP, current, CONTEXT_STEP)
             if longest := self.largest(lengths, lambda n: replace(plan, context=n)):
                 text = f"Shorten the context to {longest:,} tokens: {flag.format(longest)}"
                 yield from self.offer(replace(plan, context=longest), text)
@@ -131,18 +134,14 @@ class _Search:
         if flag and (plan.fraction or plan.loader.fraction) < SAFE_FRACTION:
             text = f"Let the server use more of the GPU: {flag.format(SAFE_FRACTION)}"
             yield from self.offer(replace(plan, fraction=SAFE_FRACTION), text)
-        free = min(
-            (100 * r.available // r.capacity / 100 for r in self.machine.devices if r.capacity), default=1
-        )
-        if (
-            flag
-            and plan.loader.needs_share_free
-            and not plan.fraction_is_ceiling
-            and 0 < free < (plan.fraction or 0)
-        ):
-            yield from self.offer(
-                replace(plan, fraction=free), f"Ask only for what is free: {flag.format(free)}"
-            )
+        if not flag or not plan.loader.needs_share_free or plan.fraction_is_ceiling or not plan.fraction:
+            return
+        for percent in range(round(100 * plan.fraction) - 1, 0, -1):
+            smaller = replace(plan, fraction=percent / 100)
+            if (verdict := self.verdict(smaller)) == "fits":
+                yield f"Ask for less of the GPU: {flag.format(smaller.fraction)}."
+            if verdict != "tight":
+                return
 
     def workers(self) -> Iterator[str]:
         if count := self.largest(range(1, self.plan.workers), lambda n: replace(self.plan, workers=n)):

@@ -62,6 +62,7 @@ def _read_launch(settings: Settings) -> Launch:
         offloaded_bytes=int((settings.number("--cpu-offload-gb", most=2**20) or 0) * GIB),
         sequences=settings.count("--max-running-requests"),
         batch_tokens=parse_tokens(settings.get("--chunked-prefill-size")),
+        captures_graphs=not settings.has("--disable-cuda-graph"),
         has_unread_settings=bool(unread),
     )
     model, revision = named or settings.get("--model-path"), settings.get("--revision") or "main"
@@ -121,6 +122,7 @@ SERVER = ModelServer(
         fraction_remedy="--mem-fraction-static {}",
         workers_remedy=None,
         pads_mxfp4=True,
+        request_table_rows=2048,
         reserve_bytes=_reserve_bytes,
     ),
     log_signatures=_LOG_SIGNATURES,

@@ -43,7 +43,7 @@ _FLAGS = (
     "--data-parallel-size-local", "--decode-context-parallel-size", "--cpu-offload-gb", "--max-num-seqs",
     "--max-num-batched-tokens", "--limit-mm-per-prompt", "--language-model-only", "--enable-lora",
     "--max-loras", "--max-lora-rank", "--speculative-config", "--disable-hybrid-kv-cache-manager",
-    "--load-format",
+    "--load-format", "--enforce-eager",
 
     "--enable-expert-parallel", "--data-parallel-address", "--data-parallel-rpc-port",
     "--data-parallel-start-rank", "--max-parallel-loading-workers", "--override-generation-config",
@@ -185,6 +185,7 @@ def _read_launch(settings: Settings) -> Launch:
         media_items=_media_items(settings),
         adapter_ranks=_adapter_ranks(settings),
         loads_draft_layers="mtp" in str(speculation["method"]),
+        captures_graphs=not settings.has("--enforce-eager"),
         has_unread_settings=bool(unread),
     )
     # A draft model's weights are not read. They can only add to the need.

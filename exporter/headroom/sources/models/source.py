@@ -23,6 +23,7 @@ from headroom.weights.copies import still_to_copy
 MAX_SERVERS = 16
 READ_PATIENCE_SECONDS = 0.2  # Under the sampler's, so that what is ready gets into this sample.
 FIRST_READ_POLL_SECONDS = 0.05
+_BYSTANDER_SHARE = 1 / 16  # Half of what 32 bits come to when quantized to 4.
 _NO_SERVER = RunningServer("model", Launch(Plan()), {})
 _MAY_SERVE_NO_MODEL = {None, *(name for name, server in SERVERS.items() if server.general_purpose)}
 
@@ -44,6 +45,16 @@ def _with_unknowns(launch: Launch, config: ModelConfig) -> Launch:
     return replace(
         launch, plan=replace(plan, dtype_hidden=True), shards_over_all_gpus=not config.tensor_parallel
     )
+
+
+def _is_bystander(server: RunningServer, model: Model | None, latest: Snapshot) -> bool:
+    """Whether this is a web server that has run for long, and holds too little to have loaded the model."""
+    known = SERVERS.get(server.launch.plan.server or "")
+    if not (model and known and known.general_purpose) or any(map(server.is_young, server.started)):
+        return False
+    held = sum(worker.rss for worker in latest.workers if worker.pid in server.started)
+    held += sum(pool.used for pool in latest.pools.values() if pool.id.kind in ("gpu", "neuron"))
+    return held < model.stored_bytes * _BYSTANDER_SHARE
 
 
 def _volume(place: Place, latest: Snapshot) -> Room | None:
@@ -127,12 +138,15 @@ class ModelsSource(Source):
     def _loads(self, candidates: list[tuple[RunningServer, list[Place]]], latest: Snapshot) -> list[Load]:
         """The loads of the servers whose models have been read."""
         loads = []
-        for server, places in candidates:
+        for found, places in candidates:
+            server = found
             states = [self._reads.state(key) for key in self._keys_to_follow(server, places)]
             if not places:
                 loads.append(self._load(server, None, latest))
             elif states[-1] and all(states):
                 chosen = len(states) - 1 if states[-1].model else 0
+                if self._is_configured(server.model) and _is_bystander(server, states[-1].model, latest):
+                    server = replace(_NO_SERVER, launch=_configured(_NO_SERVER.launch, self._config))
                 loads.append(self._load(replace(server, model=places[chosen]), states[chosen], latest))
         return loads
 
@@ -149,9 +163,13 @@ class ModelsSource(Source):
         if server.model is None or folder is None:
             return load
         writes = tuple(self._writes(server, server.model, folder, latest))
-        return replace(
-            load, path=server.model.path, model=folder.model, problem=folder.problem, writes=writes
-        )
+        problem = folder.problem
+        if not folder.model and not problem and self._is_configured(server.model):
+            problem = f"{server.model.path}: is missing, or holds no weights yet"
+        return replace(load, path=server.model.path, model=folder.model, problem=problem, writes=writes)
+
+    def _is_configured(self, place: Place | None) -> bool:
+        return bool(place and self._config.path and place.path == os.path.abspath(self._config.path))
 
     def _copy_target(
         self, server: RunningServer, place: Place, model: Model, latest: Snapshot
