@@ -11,7 +11,7 @@ _CUDA_CONTEXT_BYTES = 256 * MIB
 _LEAST_NON_TORCH_BYTES = 32 * MIB
 _LEAST_ACTIVATION_BYTES = 200 * MIB
 _USUAL_NON_TORCH_BYTES = 600 * MIB
-_USUAL_NCCL_BYTES = 300 * MIB
+_USUAL_NCCL_SHARE = 0.015  # Of the device: large cards have more links, each with its buffers.
 _NON_TORCH_SHARE = 0.023  # 1.8 GiB on an 80 GiB card, and twice that with NCCL's buffers.
 _MOST_NON_TORCH_BYTES = Span(768 * MIB, int(1.8 * GIB))
 # By sequence and token id. Logits in 16 bits and a copy in 32 are certain; older samplers also sort them.
@@ -80,7 +80,7 @@ def usual_overhead(model: Model, plan: Plan, capacity: int) -> int:
         batch = batch_limits(plan, capacity)[1]
         sampler = _logits(shape, plan, batch) * _USUAL_SAMPLER_BYTES if plan.pipeline_parallel == 1 else 0
         activations = max(activations, sampler, _layer_bytes(shape, plan, batch.tokens).high)
-    nccl = _USUAL_NCCL_BYTES if plan.tensor_parallel * plan.expert_replicas > 1 else 0
+    nccl = int(capacity * _USUAL_NCCL_SHARE) if plan.tensor_parallel * plan.expert_replicas > 1 else 0
     if plan.loader.reserve_bytes:  # Its activations are outside its share.
         activations = 0
     return _USUAL_NON_TORCH_BYTES + nccl + activations + _addition_bytes(model, plan)
