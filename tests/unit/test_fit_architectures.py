@@ -198,6 +198,15 @@ def test_a_mixture_of_experts_needs_room_outside_its_share_to_warm_up(flags, ver
     assert estimate(model_of(shape_of(num_experts=8), expert=GIB), plan, machine(80 * GIB)).verdict == verdict
 
 
+@pytest.mark.parametrize(
+    ("flags", "verdict"),
+    [("", "does_not_fit"), ("--nnodes 2", "fits"), ("--distributed-executor-backend ray", "fits")],
+)
+def test_shards_may_be_on_other_machines(flags, verdict):
+    plan = plan_of(f"vllm serve m -tp 4 {flags}")
+    assert estimate(model_of(shape_of(), linear=200 * GIB), plan, machine(80 * GIB, 2)).verdict == verdict
+
+
 def test_chunked_attention_may_keep_every_token():
     cache = kv_cache(shape_of(layers=1, attention_chunk_size=1024), Plan("vllm"), Span(TOKENS, TOKENS))
     assert cache == (WINDOW_TOKENS * LAYER_BYTES, TOKENS * LAYER_BYTES)

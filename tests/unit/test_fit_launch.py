@@ -8,7 +8,7 @@ from headroom.sources.models.kv_cache import KvCache, parse_kv_cache
 
 FILES = {
     "ts.properties": "# two\r\ndefault_workers_per_model = 2\r\nenable_envvars_config=true\r\n",
-    "vllm.yaml": "model: /m\ntensor_parallel_size: 4\nmax-model-len: 1024\n",
+    "vllm.yaml": "model: /m\ntensor_parallel_size: 4\nmax-model-len: 1024\nenforce-eager: false\n",
 }
 CASES = {
     "vllm": (
@@ -52,7 +52,7 @@ CASES = {
     "vllm, from a file": (
         "vllm serve --config vllm.yaml --max-model-len 2k",
         {},
-        {"model": "/m", "tensor_parallel": 4, "context": 2000},
+        {"model": "/m", "tensor_parallel": 4, "context": 2000, "captures_graphs": True},
     ),
     "tgi": (
         "text-generation-launcher --quantize eetq",

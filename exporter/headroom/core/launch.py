@@ -116,6 +116,7 @@ class Plan:
     adapter_ranks: int = 0  # The sum of the ranks of the LoRA adapters that it makes room for.
     loads_draft_layers: bool = False  # It speculates with the layers that the checkpoint has for that.
     machines: int = 1  # Its shards and workers are spread over this many.
+    joins_cluster: bool = False  # Shards that this machine has no device for may run on others.
     remote_workers: int = 0  # Replicas on other machines, which share experts with these.
     captures_graphs: bool = False  # It captures CUDA graphs and warms up, perhaps after filling its share.
     has_unread_settings: bool = False  # They may lower its need, so no shortage is certain.

@@ -218,7 +218,7 @@ def _device_demands(model: Model, plan: Plan, machine: Machine) -> Iterator[Dema
             need = replace(need, span=need.span.times(part), spare=int(need.spare * part))
         need = _with_stated_share(need, model, plan, room)
         yield _judge(room.pool, need, count, usable(room, plan), "worker", note)
-    if plan.shards > present:
+    if plan.shards > present and not plan.joins_cluster:
         need, note = (
             device_need(model, plan, devices[0].capacity),
             f"; {present} of {plan.shards} devices exist",

@@ -93,7 +93,10 @@ def _with_config_file(settings: Settings) -> Settings:
         return settings
     # If a key is repeated, its last value counts.
     keys = {key.value: value for key, value in document.value if isinstance(key, yaml.ScalarNode)}
-    flags = [f"--{key}={node.value}" for key, node in keys.items() if isinstance(node, yaml.ScalarNode)]
+    values = {key: node.value for key, node in keys.items() if isinstance(node, yaml.ScalarNode)}
+    flags = [
+        f"--{key}={value}" for key, value in values.items() if value.lower() not in ("false", "no", "off")
+    ]
     return replace(settings, argv=[*flags, *settings.argv])
 
 
@@ -185,6 +188,7 @@ def _read_launch(settings: Settings) -> Launch:
         media_items=_media_items(settings),
         adapter_ranks=_adapter_ranks(settings),
         loads_draft_layers="mtp" in str(speculation["method"]),
+        joins_cluster=settings.get("--distributed-executor-backend") == "ray",
         captures_graphs=not settings.has("--enforce-eager"),
         has_unread_settings=bool(unread),
     )
