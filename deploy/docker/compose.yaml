@@ -10,6 +10,7 @@ services:
     restart: unless-stopped
     environment:
       HEADROOM_ALERTMANAGER: http://alertmanager:9093
+      HEADROOM_DELIVERY_EXTERNAL_URL: http://127.0.0.1:9849 # For links: the port that is published below.
       HEADROOM_IDENTITY_HOST: docker-host # The same as in prometheus.yaml.
       HEADROOM_STATE_DIR: /var/lib/headroom
       HEADROOM_VOLUMES_EXCLUDE: /host/dev,/host/proc/*,/host/run/*,/host/sys/*,/host/var/lib/docker/*

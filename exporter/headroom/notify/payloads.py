@@ -92,7 +92,7 @@ def _webhook(notifications: Sequence[Notification], _now: float) -> object:
         "truncatedAlerts": 0,
         "status": notification.status,
         "receiver": "headroom",
-        "groupLabels": group,
+        "groupLabels": notification.labels,
         "commonLabels": notification.labels,
         "commonAnnotations": notification.annotations,
         "externalURL": "",
