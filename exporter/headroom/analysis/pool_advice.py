@@ -1,12 +1,9 @@
 """Says in words how a pool is running out."""
 
 from headroom.analysis.forecast import Outlook
-from headroom.analysis.remedies.pools import remedies
 from headroom.core.pools import Pool
 from headroom.core.text import printable
 from headroom.core.units import DAY, HOUR, MINUTE, format_amount, format_duration, format_size
-
-__all__ = ["describe_bursts", "describe_level", "describe_trend", "remedies"]
 
 
 def describe_trend(pool: Pool, outlook: Outlook) -> str:

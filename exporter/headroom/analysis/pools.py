@@ -7,6 +7,7 @@ from headroom.alerts.catalogue import pools as catalogue
 from headroom.analysis import pool_advice
 from headroom.analysis.consumers import Consumers
 from headroom.analysis.forecast import Forecaster, Outlook, storage, wording
+from headroom.analysis.remedies.pools import remedies as remedies_for
 from headroom.config.thresholds import Thresholds
 from headroom.core.facts.memory import OomKills
 from headroom.core.findings import Alert, Easing, Finding
@@ -114,7 +115,7 @@ class PoolAnalysis:
                     description = describe(pool, outlook)
                     if consumer and not eased:
                         description += f" {consumer.sentence}"
-                    remedies = pool_advice.remedies(pool, consumer, snapshot)
+                    remedies = remedies_for(pool, consumer, snapshot)
                     finding = Finding(
                         alert, description, remedies, pool_id, eased=eased, available=pool.available
                     )

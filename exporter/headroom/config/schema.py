@@ -1,7 +1,7 @@
 """Every setting, with its default."""
 
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import msgspec
 
@@ -17,10 +17,14 @@ from headroom.config.thresholds import Thresholds
 from headroom.config.volumes import Volumes
 from headroom.config.workers import Workers
 from headroom.core.units import MINUTE, Duration
+from headroom.core.vendors import VENDOR_NAMES
 
 DEFAULT_LISTEN = "127.0.0.1:9849"
 MIN_INTERVAL_SECONDS = 0.05
 MAX_INTERVAL_SECONDS = 5 * MINUTE
+
+_SOURCE_NAMES = ("host", "cgroup", "workers", "volumes", "writes", *VENDOR_NAMES, "models")
+SourceName: TypeAlias = Literal[_SOURCE_NAMES]  # type: ignore[valid-type]
 
 
 class Address(NamedTuple):
@@ -61,9 +65,7 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
     interval: Duration = Duration(1)  # Time between samples, from 50ms to 5m.
     state_dir: Path | None = None  # Keeps history and failure reports across restarts.
     # Sources to turn off.
-    disable: tuple[
-        Literal["host", "cgroup", "workers", "volumes", "writes", "nvidia", "neuron", "models"], ...
-    ] = ()
+    disable: tuple[SourceName, ...] = ()
     # `workers` watches only the accelerators whose device files a worker's container has.
     devices: Literal["all", "workers"] = "all"
     log: Log = Log()  # headroom's own log.

@@ -7,7 +7,7 @@ from collections.abc import Callable
 NEW_THREAD_AFTER_SECONDS = 0.02  # After this long, the jobs still waiting get another thread.
 
 
-class Runners:
+class ReadThreadPool:
     """Runs jobs in turn on one thread, and adds a thread whenever a job holds up those behind it.
 
     A thread for each source would cost a wake-up for each. ThreadPoolExecutor joins its threads at exit,

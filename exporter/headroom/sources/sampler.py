@@ -15,7 +15,7 @@ from headroom.core.text import printable
 from headroom.core.workers import Worker
 from headroom.sources.base import Reading, Source, SourceError
 from headroom.sources.discover import pool_sources
-from headroom.sources.runners import Runners
+from headroom.sources.runners import ReadThreadPool
 
 PATIENCE_SECONDS = 0.25  # A slower read is picked up by a later sample.
 MAX_ROUNDS = 4  # Workers, then what follows them, then the sources found by those.
@@ -61,7 +61,7 @@ class Sampler:
     def __init__(self, sources: Iterable[Source], clock: Clock) -> None:
         self._roots = [_ScheduledSource(source) for source in sources]
         self._clock = clock
-        self._runners = Runners()
+        self._runners = ReadThreadPool()
         self._latest = Snapshot(clock.now())
 
     def sample(self, patience: float = PATIENCE_SECONDS, everything: bool = False) -> Snapshot:

@@ -39,7 +39,7 @@ class ThreadedSource(Source):
     def _work(self) -> None:
         while not self._closing.is_set():
             try:
-                self._take_some()
+                self._consume()
                 self._error = None
             except Exception as error:  # Reported by `read`, and tried again.
                 self._error = error
@@ -50,7 +50,7 @@ class ThreadedSource(Source):
     def _open(self) -> None:
         """Called by `read` until it succeeds, before the thread starts."""
 
-    def _take_some(self) -> None:
+    def _consume(self) -> None:
         """Count what has arrived, or wait briefly for more."""
         raise NotImplementedError
 

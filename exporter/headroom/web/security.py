@@ -48,7 +48,7 @@ class _Logins:
     accepted: set[bytes] = field(default_factory=set)  # Digests of Authorization headers.
 
 
-class Guard:
+class WebSecurity:
     """Applies the web configuration file: TLS, passwords and added headers.
 
     One thread calls `wrap`; any number call `respond`.

@@ -19,7 +19,7 @@ from headroom.core.errors import InputError
 from headroom.web.connections import BoundedLock, ConnectionPool, QueueFullError
 
 if TYPE_CHECKING:
-    from headroom.web.security import Guard
+    from headroom.web.security import WebSecurity
 
 PROBE_PATHS = ("/healthz", "/readyz")  # They wait for no other request, and need no password.
 MAX_REQUEST_BYTES = 16 * 1024
@@ -98,7 +98,7 @@ class _Listener(socketserver.TCPServer):
     """Accepts connections and hands them to the pool. It never reads from a client or writes to one."""
 
     def __init__(
-        self, listening: socket.socket, guard: "Guard | None", answer: Callable[[Request], Response]
+        self, listening: socket.socket, guard: "WebSecurity | None", answer: Callable[[Request], Response]
     ) -> None:
         socketserver.BaseServer.__init__(self, listening.getsockname(), _Handler)  # TCPServer's would bind.
         self.socket = listening
@@ -218,10 +218,10 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(response.body)
 
 
-def _load_guard(file: Path) -> "Guard":
-    from headroom.web.security import Guard  # It imports this module, and bcrypt.
+def _load_guard(file: Path) -> "WebSecurity":
+    from headroom.web.security import WebSecurity  # It imports this module, and bcrypt.
 
-    return Guard(file)
+    return WebSecurity(file)
 
 
 def _listen(address: Address) -> socket.socket:

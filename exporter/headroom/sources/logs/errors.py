@@ -96,7 +96,7 @@ class ErrorLogSource(ThreadedSource):
     def __init__(self, path: Path, tally: ErrorCounter | None = None) -> None:
         super().__init__(f"log:{path}")
         self._follower = LogFollower(path)
-        self._tally = tally or ErrorCounter(printable(str(path)))
+        self._errors = tally or ErrorCounter(printable(str(path)))
         self._skimmed_bytes = 0
         self._far_behind_until = 0.0
         self._seen_at: float | None = None
@@ -117,7 +117,7 @@ class ErrorLogSource(ThreadedSource):
         if latest.time - self._seen_at > MAX_MISSING_SECONDS:
             raise SourceError("the file does not exist, so no error is seen; check the path and its mount")
         skipped = SkippedLog(self.name, "error", self._skimmed_bytes + self._follower.skipped_bytes)
-        return Reading(facts=[*self._tally.facts(), skipped], notes=list(self._notes()))
+        return Reading(facts=[*self._errors.facts(), skipped], notes=list(self._notes()))
 
     def close(self) -> None:
         super().close()
@@ -135,7 +135,7 @@ class ErrorLogSource(ThreadedSource):
     def _open(self) -> None:
         self._follower.unread_bytes()  # The first look fixes where the log's history ends.
 
-    def _take_some(self) -> None:
+    def _consume(self) -> None:
         with self._round:
             unread = self._follower.unread_bytes()
             self._read_round(unread)
@@ -176,9 +176,9 @@ class ErrorLogSource(ThreadedSource):
 
     def _scan(self, chunk: bytes) -> None:
         started = time.thread_time()
-        self._tally.feed(chunk)
+        self._errors.feed(chunk)
         _SCAN_CPU.spend(time.thread_time() - started)
 
     def _skim(self, chunk: bytes, *, is_far_behind: bool) -> None:
-        self._tally.feed(skim(chunk, MAIN_CUES if is_far_behind else ALL_CUES))
+        self._errors.feed(skim(chunk, MAIN_CUES if is_far_behind else ALL_CUES))
         self._skimmed_bytes += len(chunk)

@@ -10,7 +10,7 @@ from headroom.core.snapshot import Snapshot
 from headroom.core.units import MINUTE
 from headroom.core.weights import Format, Model
 from headroom.sources.models.folder import BUSY_CPU_SHARE, WatchedFolder
-from headroom.sources.runners import Runners
+from headroom.sources.runners import ReadThreadPool
 from headroom.weights.reader import ModelReader
 
 ARRIVING_CPU_SHARE = 0.2  # While a model downloads, how much is left must stay fresh.
@@ -71,7 +71,7 @@ class _BackgroundFolder(WatchedFolder):
 class ModelReads:
     def __init__(self) -> None:
         self._reader = ModelReader()
-        self._runners = Runners()
+        self._runners = ReadThreadPool()
         self._folders: dict[ModelKey, _BackgroundFolder] = {}
         self._closed = False
 

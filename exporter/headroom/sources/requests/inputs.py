@@ -95,7 +95,7 @@ class AccessLog(RequestInput):
             if advice and not self.inlet.counted:
                 self.inlet.advice, self.inlet.unreadable_run = advice, 1
 
-    def _take_some(self) -> None:
+    def _consume(self) -> None:
         now = time.monotonic()
         size = 0
         for chunk in self._follower.read(BATCH_BYTES):
@@ -144,7 +144,7 @@ class DatagramInput(RequestInput):
             raise SourceError(f"cannot listen on {self._address} (requests.listen): {cause}") from None
         self._poller.register(self._socket, select.POLLIN)
 
-    def _take_some(self) -> None:
+    def _consume(self) -> None:
         if not self._poller.poll(POLL_SECONDS * 1000):
             return
         lines: list[str] = []

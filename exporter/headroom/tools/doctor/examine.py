@@ -50,9 +50,9 @@ def examine(config: Config, place: Place, subjects: Collection[str]) -> DoctorRe
     """Raise InputError for a setting that the daemon would refuse."""
     targets(config.delivery)
     if config.web_config:
-        from headroom.web.security import Guard
+        from headroom.web.security import WebSecurity
 
-        Guard(config.web_config)
+        WebSecurity(config.web_config)
     view = Inspection(
         config, place, Snapshot(0.0) if _NEED_NO_SAMPLE.issuperset(subjects) else _sample(config)
     )
