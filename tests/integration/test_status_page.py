@@ -388,3 +388,15 @@ def test_history_follows_the_first_request(calm):
 
     assert {pool["unit"] for pool in pools} == {"bytes", "inodes"}
     assert pools[0]["used"][-1][0] == pytest.approx(calm.status()["time"], abs=30)
+
+
+def test_a_muted_alert_is_listed_as_muted(page, serve, namespace, tmp_path):
+    volume = namespace.tmpfs(tmp_path / "data", 8 * MIB)
+    namespace.run("fallocate", "--length", 8 * MIB - 65536, volume / "ballast")
+    daemon = serve(
+        "--volume", volume, config=ONLY_VOLUMES | {"mute": ["nearly-exhausted"]}, namespace=namespace
+    )
+    page.goto(daemon.url)
+
+    expect(section(page, "Muted alerts")).to_contain_text(f"HeadroomNearlyExhausted: volume {volume} is")
+    expect(page.locator(".verdict")).to_contain_text("No alert is firing. 1 alert muted.")
