@@ -27,7 +27,7 @@ from headroom.core.log_phrases import (
     PYTORCH,
     SHM,
 )
-from headroom.core.signature import Signature as Row
+from headroom.core.signature import Signature
 
 # fmt: off
 # Cues that share one of these are all sought in one pass over the text.
@@ -37,24 +37,25 @@ STEMS = (b"mem", b"alloc", b"oom", b"space", b"large", b"exceed", b"evict", b"ki
 _BY_PRIORITY = {
   # Allocators that say they are short, and carry on.
   100: (
-    Row("bfc-retry", "TensorFlow or JAX", "gpu_oom", "out of memory", r"ran out of memory trying to allocate",
-        BFC, given=r"freed_by_count|not a failure", recovered=True),
-    Row("bfc-collect", "TensorFlow or JAX", "gpu_oom", "deallocate free memory",
+    Signature("bfc-retry", "TensorFlow or JAX", "gpu_oom", "out of memory",
+        r"ran out of memory trying to allocate", BFC, given=r"freed_by_count|not a failure", recovered=True),
+    Signature("bfc-collect", "TensorFlow or JAX", "gpu_oom", "deallocate free memory",
         r"Garbage collection: deallocate free memory", recovered=True),
-    Row("pytorch-retry", "PyTorch", "gpu_oom", "failed with oom, recovered from an allocation",
+    Signature("pytorch-retry", "PyTorch", "gpu_oom", "failed with oom, recovered from an allocation",
         r"memory (?:mapping|allocation) failed with OOM|recovered from an allocation failure",
         ANY, recovered=True),
-    Row("tensorrt-tactic", "TensorRT", "gpu_oom", "insufficient memory, due to oom, device memory",
+    Signature("tensorrt-tactic", "TensorRT", "gpu_oom", "insufficient memory, due to oom, device memory",
         r"(?:Skipping tactic|Tactic Device request|Some tactics)~(?:insufficient memory|oom|device memory)",
         recovered=True),
   ),
   110: (
-    Row("pinned-fallback", "", "host_oom", "allocate pinned, of pinned memory, failed to mlock",
+    Signature("pinned-fallback", "", "host_oom", "allocate pinned, of pinned memory, failed to mlock",
         r"(?:failed|unable) to allocate(?: <requested> of)? pinned (?:system )?memory|failed to mlock",
         unless=r"\berror\b.{0,200}allocate", recovered=True),
   ),
   120: (
-    Row("kubelet-reclaim", "The kubelet", "evicted", "eviction manager attempting, eviction threshold met",
+    Signature("kubelet-reclaim", "The kubelet", "evicted",
+        "eviction manager attempting, eviction threshold met",
         r"eviction manager: attempting to reclaim|EvictionThresholdMet", recovered=True),
   ),
 
@@ -63,30 +64,30 @@ _BY_PRIORITY = {
 
   # /dev/shm, before the full disks and short memory that its errors also name.
   300: (
-    Row("shm-dataloader", "PyTorch", "shm", "shared memory, bus error",
+    Signature("shm-dataloader", "PyTorch", "shm", "shared memory, bus error",
         r"(?:insufficient|out of|not enough|unable to allocate) shared memory|bus error encountered in worker"
         r"|DataLoader worker~Bus error", PID,
         unless=r"out of resource|hardware limit|block size|max_locks"),
   ),
   310: (
-    Row("shm-nccl", "NCCL", "shm", "shared memory, dev shm, posix fallocate",
+    Signature("shm-nccl", "NCCL", "shm", "shared memory, dev shm, posix fallocate",
         r"Error while creating shared memory segment|failed to extend /dev/shm|posix_fallocate failed",
         (r"\(size <requested>", r"\bto <requested>(?<=bytes)"),
         given=r"nccl", unless=r"Permission denied|Read-only|No such file|Too many open"),
-    Row("shm-torch-file", "PyTorch", "shm", "to file torch, resize file torch",
+    Signature("shm-torch-file", "PyTorch", "shm", "to file torch, resize file torch",
         r"unable to (?:write to|resize) file </torch_", (r"right size <requested>",)),
-    Row("shm-store", "", "shm", "interprocess bad alloc, object store full",
+    Signature("shm-store", "", "shm", "interprocess bad alloc, object store full",
         r"interprocess::bad_alloc|ObjectStoreFullError", certainty="likely"),
-    Row("shm-full", "", "shm", "no space left, enough space, insufficient space, enospc, free space",
+    Signature("shm-full", "", "shm", "no space left, enough space, insufficient space, enospc, free space",
         r"No space left|(?:not enough|insufficient|not have enough) (?:free )?space|\bENOSPC\b",
         (*ASKED, r"\bto <requested>(?<=bytes)", r"<requested>(?<=b) required", *FREE), given=SHM),
-    Row("shm-ray", "Ray", "shm", "exceeds dev shm", r"object store size~exceeds /dev/shm size",
+    Signature("shm-ray", "Ray", "shm", "exceeds dev shm", r"object store size~exceeds /dev/shm size",
         (r"store size \(<requested>", r"shm size \(<capacity>"), decimal=True),
   ),
 
   # The KV cache.
   410: (
-    Row("kv-short", "", "kv_cache",
+    Signature("kv-short", "", "kv_cache",
         "allocate kv cache, initialize kv cache, for kv cache, in kv cache, of kv cache, the kv cache, "
         "a kv cache, enough kv cache, insufficient kv cache, free kv cache, kv cache is, kv cache full, "
         "kv cache size, kv cache exhausted, kv cache too, kv cache not, kv cache init, large enough, "
@@ -100,23 +101,23 @@ _BY_PRIORITY = {
 
   # Neuron.
   500: (
-    Row("neuron-host", "Neuron", "host_oom", "alloc host memory, host mem alloc",
+    Signature("neuron-host", "Neuron", "host_oom", "alloc host memory, host mem alloc",
         r"Failed to alloc HOST memory(?:: <requested>)?|NRT_FAIL_HOST_MEM_ALLOC"),
-    Row("neuron-compiler-killed", "Neuron compiler", "host_oom", "forcibly killed",
+    Signature("neuron-compiler-killed", "Neuron compiler", "host_oom", "forcibly killed",
         r"neuronx?-cc was forcibly killed", certainty="likely"),
-    Row("neuron-device", "Neuron", "neuron_oom", "alloc device memory, to allocate, device mempool",
+    Signature("neuron-device", "Neuron", "neuron_oom", "alloc device memory, to allocate, device mempool",
         r"Failed to alloc DEVICE memory|Failed to allocate~(?:on ND \d|\(alignment:~usage:)"
         r"|device mempool \[~needed <requested> available <free>",
         (r"DEVICE memory: <requested>", *ASKED, r"\bND <device>")),
-    Row("neuron-compiler", "Neuron compiler", "neuron_oom", "ncc eoom, exceeds hbm, exceeds the high, "
+    Signature("neuron-compiler", "Neuron compiler", "neuron_oom", "ncc eoom, exceeds hbm, exceeds the high, "
         "exceeds the hbm, hbm usage",
         r"\[NCC_EOOM\d|exceeds (?:the )?(?:HBM|high-bandwidth memory) limit|peak HBM usage~exceeds",
         (r"(?:usage of|usage \(|Needed) <requested>", r"(?:limit of|available|exceeds) <capacity>"),
         unless=r"\bTPU"),
-    Row("neuron-pages", "Neuron", "neuron_oom", "failed to reserve, requested exceeded, no more pages",
+    Signature("neuron-pages", "Neuron", "neuron_oom", "failed to reserve, requested exceeded, no more pages",
         r"Failed to reserve~memory|pages requested exceeded|No more pages for", certainty="likely",
         given=NEURON, unless=HOST),
-    Row("neuron-status", "Neuron", "neuron_oom",
+    Signature("neuron-status", "Neuron", "neuron_oom",
         "allocation failure, nrt resource, nerr resource, allocate status",
         r"""status=4,? (?:error )?message="?Allocation Failure|\bN(?:RT|ERR)_RESOURCE\b"""
         r"|nrt_tensor_allocate status=4", ASKED),
@@ -124,36 +125,38 @@ _BY_PRIORITY = {
 
   # The kernel, and those who kill in its place.
   600: (
-    Row("kernel-kill", "Linux", "host_oom", "kill process, killed process, no killable",
+    Signature("kernel-kill", "Linux", "host_oom", "kill process, killed process, no killable",
         r"out of memory(?: \(\w{1,40}\))?: Kill(?:ed)? process|Killed process \d{1,10}~total-vm"
         r"|out of memory and no killable",
         (r"Killed process <pid>", r"Kill process <pid>", r"anon-rss:<used>"), more_lines=1),
-    Row("kernel-report", "Linux", "host_oom", "invoked oom, oom kill constraint, oom reaper, failcnt, "
+    Signature("kernel-report", "Linux", "host_oom", "invoked oom, oom kill constraint, oom reaper, failcnt, "
         "killed as a result, memory oom group",
         r"invoked oom-killer|oom-kill:constraint|oom_reaper: reaped|killed as a result of limit"
         r"|killed due to memory\.oom\.group|\bmemory: usage \d{1,20}kB, limit <limit>, failcnt",
         (r"\bpid=<pid>", r"reaped process <pid>")),
-    Row("kernel-pages", "Linux", "host_oom", "page allocation failure", r"page allocation failure",
+    Signature("kernel-pages", "Linux", "host_oom", "page allocation failure", r"page allocation failure",
         recovered=True),
-    Row("oom-killed", "The container runtime", "host_oom", "oom killed, oom killing, system oom, oom event, "
+    Signature("oom-killed", "The container runtime", "host_oom",
+        "oom killed, oom killing, system oom, oom event, "
         "task oom, container oom",
         r"\bOOM[\s_-]?Kill(?:ed|ing)\b|System OOM encountered|\b(?:Task|Container)OOM\b|(?:got|received) "
         r"(?:an? )?OOM event",
         (r"\bpid: <pid>", r"Killed process <pid>",
          r"Limits:(?:\s{1,9}[\w./-]{1,40}: \w{1,20}){0,4}?\s{1,9}memory: <limit>"),
         more_lines=16, decimal=True),
-    Row("oom-event", "The container runtime", "host_oom",
+    Signature("oom-event", "The container runtime", "host_oom",
         "tasks oom, status oom, action oom, container oom, oom the memory",
         r"""/tasks/oom\b|"(?:status|action)": "oom"|\bcontainer oom [\da-f]{8}"""
         r"|\bOOM: the memory limit could"),
-    Row("oom-killer", "", "host_oom", "oom kill, systemd oomd, memory pressure, memory used, low memory, "
+    Signature("oom-killer", "", "host_oom",
+        "oom kill, systemd oomd, memory pressure, memory used, low memory, "
         "early oom",
         r"killed by (?:the )?(?:kernel |linux )?OOM[\s-]?killer|(?:result '|result: |status=)oom-kill"
         r"|OOM[\s-]?killer (?:has )?(?:killed|terminated)|systemd-oomd killed|Killed /~due to memory"
         r" (?:pressure|used)|\b[1-9]\d{0,5} oom[_-]kill event|^oom_kill [1-9]|low memory! at or below"
         r"|earlyoom~sending SIG(?:TERM|KILL) to process",
         PID),
-    Row("memory-limit", "", "host_oom", "memory limit, memory usage, memory quota, memory threshold, "
+    Signature("memory-limit", "", "host_oom", "memory limit, memory usage, memory quota, memory threshold, "
         "low on memory, runtime out of memory, with more memory, memory budget",
         r"exceed(?:ed|s) (?:(?:its|the|job|step|hard|container|\d{1,3}%) ){0,2}memory (?:limit|budget)"
         r"|memory (?:limit|quota)(?: of~)? (?:was )?exceeded"
@@ -166,16 +169,17 @@ _BY_PRIORITY = {
 
   # The kubelet.
   700: (
-    Row("kubelet-counts", "The kubelet", "evicted", "low on resource",
+    Signature("kubelet-counts", "The kubelet", "evicted", "low on resource",
         r"was low on resource: \[?(?:inodes|pids)"),
-    Row("kubelet-node", "The kubelet", "evicted", "low on resource, node had condition",
+    Signature("kubelet-node", "The kubelet", "evicted", "low on resource, node had condition",
         r"node was low on (?:resource|compute)|node had condition: \[?(?:Disk|Memory|PID)Pressure",
         KUBELET[:3], more_lines=2, decimal=True,
         details=r"resource: \[?(?:memory|ephemeral-storage|nodefs|imagefs)"),
-    Row("kubelet-limit", "The kubelet", "evicted", "usage exceeds, exceeds the limit, exceeded its local",
+    Signature("kubelet-limit", "The kubelet", "evicted",
+        "usage exceeds, exceeds the limit, exceeded its local",
         r"ephemeral local storage usage exceeds|Usage of EmptyDir volume~exceeds the limit"
         r"|exceeded its local ephemeral storage limit", KUBELET[3:], decimal=True),
-    Row("kubelet-evicted", "The kubelet", "evicted", "evicted, must evict, for eviction",
+    Signature("kubelet-evicted", "The kubelet", "evicted", "evicted, must evict, for eviction",
         r"""(?:reason|status)"?[:=] "?Evicted\b|\d/\d{1,3} Evicted\b|Warning Evicted\b|must evict pod"""
         r"|eviction manager: pods?~(?:evicted|ranked for eviction)"
         r"|evicted (?:due to|because of)~pressure"),
@@ -183,56 +187,61 @@ _BY_PRIORITY = {
 
   # Host memory, where the message says so.
   800: (
-    Row("pytorch-cpu", "PyTorch", "host_oom", "cpu allocator, posix memalign",
+    Signature("pytorch-cpu", "PyTorch", "host_oom", "cpu allocator, posix memalign",
         r"DefaultCPUAllocator: (?:can'?t allocate|not enough) memory|posix_memalign~== 0\. 12 vs", ASKED),
   ),
   810: (
-    Row("jvm-native", "The JVM", "host_oom", "memory for the java, native memory allocation, commit memory, "
+    Signature("jvm-native", "The JVM", "host_oom",
+        "memory for the java, native memory allocation, commit memory, "
         "enough space for",
         r"insufficient memory for the Java Runtime|Native memory allocation~failed|os::commit_memory~failed"
         r"|Could not reserve enough space for~heap",
         (r"failed to (?:map|allocate|protect) <requested>", r"commit_memory\(0x\w{1,16}, <requested>",
          r"space for <requested>"), more_lines=1),
-    Row("jvm", "The JVM", "host_oom", "out of memory error, direct memory error",
+    Signature("jvm", "The JVM", "host_oom", "out of memory error, direct memory error",
         r"java\.lang\.OutOfMemoryError|OutOfDirectMemoryError|OutOfMemoryError: (?:Java|Direct|GC|Metaspace)",
         (r"(?:allocate|reserve) <requested>", r"(?:max|limit): <limit>", r"(?:used|allocated): <used>"),
         details=r"Java heap space|Metaspace|Direct buffer memory|GC overhead limit exceeded"
         r"|Compressed class space|unable to create (?:new )?native thread"),
   ),
   820: (
-    Row("bfc-host", "TensorFlow or JAX", "host_oom", "out of memory, oom when allocating",
+    Signature("bfc-host", "TensorFlow or JAX", "host_oom", "out of memory, oom when allocating",
         r"Allocator \((?:mkl|\w{0,8}host|)(?:cpu)?\w{0,8}(?<!\d_bfc)\) ran out of memory"
         r"|OOM when allocating~.{0,200}device:CPU:\d", BFC[:-2], unless=r"GPU_\d|device:GPU"),
-    Row("python-memory", "Python", "host_oom", "memory error",
+    Signature("python-memory", "Python", "host_oom", "memory error",
         r"(?-i:(?<![A-Za-z])(?:_?Array|Arrow)?MemoryError)(?=:|\(|[\"']? (?:$|[,}]))", ASKED,
         unless=r"cuMem|cudaMalloc|CUDA error"),
   ),
 
   # Accelerators.
   900: (
-    Row("neuron-memory", "Neuron", "neuron_oom", f"{NO_MEMORY_CUES}, {NO_ALLOCATION_CUES}",
+    Signature("neuron-memory", "Neuron", "neuron_oom", f"{NO_MEMORY_CUES}, {NO_ALLOCATION_CUES}",
         f"{NO_MEMORY}|{NO_ALLOCATION}", (*ASKED, r"\b(?:ND|neuron) ?<device>\b"), "likely",
         given=NEURON, unless=rf"{HOST}|Cannot allocate memory|NeuronCore\(s\)|\bNCs\b|cuda"),
-    Row("pytorch-gpu", "PyTorch", "gpu_oom", "out of memory, allocation on device, exceed allowed memory",
+    Signature("pytorch-gpu", "PyTorch", "gpu_oom",
+        "out of memory, allocation on device, exceed allowed memory",
         r"\b(?:CUDA|HIP|XPU|NPU|MPS backend) out of memory|(?:CUDA|HIP) out of memory\. Tried"
         r"|Error: Allocation on device|would exceed allowed memory", PYTORCH, more_lines=4),
-    Row("cuda-error", "", "gpu_oom", "out of memory", r"(?:CUDA|ROCm) error(?: \d{1,3} at~)?: out of memory",
+    Signature("cuda-error", "", "gpu_oom", "out of memory",
+        r"(?:CUDA|ROCm) error(?: \d{1,3} at~)?: out of memory",
         (r"current device: <device>", *ASKED), unless=r"Host(?:Alloc|Register)|MallocHost", more_lines=1),
   ),
   910: (
-    Row("bfc", "TensorFlow or JAX", "gpu_oom", "out of memory, oom when allocating, allocate request for, "
+    Signature("bfc", "TensorFlow or JAX", "gpu_oom",
+        "out of memory, oom when allocating, allocate request for, "
         "to allocate, attempting to reserve",
         r"Allocator \(\w{1,30}\) ran out of memory|OOM when allocating|Failed to allocate request for"
         r"|Resource[\s_]?exhausted~(?:out of memory|(?:failed|attempting) to (?:allocate|reserve))"
         r"|Out of memory while trying to allocate|bfc_allocator~Ran out of memory",
         (*BFC, r"reserve <requested>", r"Used <requested> of <capacity>", *FREE, *DEVICE),
         unless=HOST),
-    Row("onnx-arena", "ONNX Runtime", "gpu_oom", "for requested buffer, smaller than requested bytes",
+    Signature("onnx-arena", "ONNX Runtime", "gpu_oom", "for requested buffer, smaller than requested bytes",
         r"Failed to allocated? memory for requested buffer|is smaller than requested bytes",
         (r"(?:of size|bytes of) <requested>", r"Available memory of <free>"), "likely",
         unless=r"nchwc|CPUExecutionProvider"),
-    Row("nccl-host", "NCCL", "host_oom", "cuda host alloc", r"Failed to CUDA host alloc", ASKED),
-    Row("gpu-code", "", "gpu_oom", "alloc failed, allocation failed, error memory allocation, out of memory, "
+    Signature("nccl-host", "NCCL", "host_oom", "cuda host alloc", r"Failed to CUDA host alloc", ASKED),
+    Signature("gpu-code", "", "gpu_oom",
+        "alloc failed, allocation failed, error memory allocation, out of memory, "
         "of device memory, to cuda calloc, to cuda malloc, out of resources, status memory error, "
         "err no memory",
         r"\b(?:CU|HIP|ROC)[A-Z]{2,8}_(?:STATUS_)?ALLOC(?:ATION)?_FAILED|(?:cuda|hip)ErrorMemoryAllocation"
@@ -243,34 +252,35 @@ _BY_PRIORITY = {
         r"|\b(?:torch|cuda|cupy)\.[\w.]{0,20}OutOfMemoryError",
         (*ANY, r"allocated so far: <used>", r"limit set to: <limit>"), unless=HOST,
         details=r"(?:cu|hip|roc)(?:blas|dnn|fft|rand|solver|sparse)_status"),
-    Row("gpu-memory", "", "gpu_oom",
+    Signature("gpu-memory", "", "gpu_oom",
         f"{NO_MEMORY_CUES}, {NO_ALLOCATION_CUES}, be allocated",
         rf"{NO_MEMORY}|{NO_ALLOCATION}|Malloc(?:Async|Managed)? failed|could not be allocated",
         ANY, given=GPU, unless=rf"{HOST}|Cannot allocate memory|ibv_"),
-    Row("gpu-dispatch", "Transformers", "gpu_oom", "enough gpu ram",
+    Signature("gpu-dispatch", "Transformers", "gpu_oom", "enough gpu ram",
         r"Make sure you have enough GPU RAM to fit", certainty="likely"),
-    Row("gpu-symptom", "", "gpu_oom", "dst tensor is not, cuda caching allocator, mem object allocation, "
+    Signature("gpu-symptom", "", "gpu_oom",
+        "dst tensor is not, cuda caching allocator, mem object allocation, "
         "failed allocation, failed to pin",
         r"Dst tensor is not initialized|NVML_SUCCESS == r~CUDACachingAllocator|CL_MEM_OBJECT_ALLOCATION_FAIL"
         r"|(?-i:\bFAILED_ALLOCATION):|amdgpu~Failed to pin~error -12\b",
         certainty="likely"),
-    Row("tensorrt", "TensorRT", "gpu_oom", "out of memory", r"Error Code \d{1,2}: OutOfMemory", ASKED),
+    Signature("tensorrt", "TensorRT", "gpu_oom", "out of memory", r"Error Code \d{1,2}: OutOfMemory", ASKED),
   ),
 
   # Host memory, by elimination.
   1000: (
-    Row("enomem", "", "host_oom", "cannot allocate memory, bad alloc, enomem, memory exhausted, "
+    Signature("enomem", "", "host_oom", "cannot allocate memory, bad alloc, enomem, memory exhausted, "
         "memory allocation of, paging file is too, heap out of memory, runtime out of memory",
         r"Cannot allocate memory|(?:std::|St9)bad_alloc|\bbad allocation|\bENOMEM\b|memory exhausted"
         r"|memory allocation of \d{1,20} bytes failed|heap out of memory|runtime: out of memory"
         r"|paging file is too small",
         ASKED, unless=NOT_SHORT_OF_RAM),
-    Row("host-memory", "", "host_oom", f"{NO_MEMORY_CUES}, {NO_ALLOCATION_CUES}",
+    Signature("host-memory", "", "host_oom", f"{NO_MEMORY_CUES}, {NO_ALLOCATION_CUES}",
         f"{NO_MEMORY}|{NO_ALLOCATION}", ASKED + FREE, "likely", given=HOST,
         unless=NOT_SHORT_OF_RAM),
-    Row("no-memory", "", "host_oom", NO_MEMORY_CUES, NO_MEMORY, ASKED + FREE + PID, "likely",
+    Signature("no-memory", "", "host_oom", NO_MEMORY_CUES, NO_MEMORY, ASKED + FREE + PID, "likely",
         given=rf"{ERROR}|(?:^|: )out of memory", unless=NOT_SHORT_OF_RAM),
-    Row("no-allocation", "", "host_oom", NO_ALLOCATION_CUES, NO_ALLOCATION, ASKED + FREE, "likely",
+    Signature("no-allocation", "", "host_oom", NO_ALLOCATION_CUES, NO_ALLOCATION, ASKED + FREE, "likely",
         given=r"alloc\w{0,5} (?:\w{1,12} )?(?:memory|buffer|(?:of )?size|[\d.]{1,20} (?:bytes|[kmg]i?b))"
         r"|memory alloc",
         unless=NOT_SHORT_OF_RAM),
@@ -278,22 +288,23 @@ _BY_PRIORITY = {
 
   # Volumes.
   1100: (
-    Row("enospc", "", "enospc",
+    Signature("enospc", "", "enospc",
         "no space left, enospc, quota exceeded, disk is full, disk full, storage full, errno, os error, "
         "system is full, system full, disk error",
         r"No space left on (?:the )?device|\bENOSPC\b|Disk? ?c?quota exceeded|disk is full|\bdisk full\b"
         r"|kind: StorageFull|\[Errno 28\]|\(os error 28\)|file ?system (?:is )?full|OutOfDiskError",
         unless=r"inotify|file watchers|watch limit|(?:add|create) (?:a )?watch|semget|keyring|session key"),
-    Row("hub-space-warning", "huggingface_hub", "enospc", "free disk space",
+    Signature("hub-space-warning", "huggingface_hub", "enospc", "free disk space",
         r"Not enough free disk space to download", (r"size is: <requested>", r"only has <free>"), "likely",
         decimal=True),
-    Row("torch-save", "PyTorch", "enospc", "stream writer failed, enforce fail at inline",
+    Signature("torch-save", "PyTorch", "enospc", "stream writer failed, enforce fail at inline",
         r"PytorchStreamWriter failed writing file|fail at inline_container~unexpected pos",
         certainty="likely"),
-    Row("short-write", "", "enospc", "wrote only, requested and",
+    Signature("short-write", "", "enospc", "wrote only, requested and",
         r"Wrote only \d{1,20} of \d{1,20} bytes|OSError: \d{1,20} requested and \d{1,20} written",
         certainty="likely"),
-    Row("disk-short", "", "enospc", "disk space, enough space, free space, storage space, insufficient space",
+    Signature("disk-short", "", "enospc",
+        "disk space, enough space, free space, storage space, insufficient space",
         r"(?:not enough|insufficient|out of|(?:not|n't) have enough|no) (?:free |available )?"
         r"(?:(?:disk|storage) space|space (?:on (?:the )?(?:disk|device)|(?:in|on|for) /)"
         r"|free space (?:in|on) /)",
@@ -302,16 +313,17 @@ _BY_PRIORITY = {
 
   # Requests.
   1200: (
-    Row("nginx-body", "nginx", "payload_too_large", "send too large",
+    Signature("nginx-body", "nginx", "payload_too_large", "send too large",
         r"client intended to send too large (?:chunked )?body", (r"body: <requested>(?<=bytes)",)),
-    Row("grpc-message", "gRPC", "payload_too_large", "message larger, larger than max, exceeds maximum size, "
+    Signature("grpc-message", "gRPC", "payload_too_large",
+        "message larger, larger than max, exceeds maximum size, "
         "length too large",
         r"message (?:after decompression )?larger than max|gRPC message exceeds maximum size"
         r"|message length too large",
         (r"size <limit>: <requested>", r"found <requested>", r"limit is: <limit>", *BODY)),
   ),
   1210: (
-    Row("body-limit", "", "payload_too_large",
+    Signature("body-limit", "", "payload_too_large",
         "too large, too big, exceed, oversize body, must be smaller, larger than, size limit, was reached, "
         "too much data, too long",
         r"(?:entity|payload|\bcontent|(?:request|http) body|\bbody(?= size)"
@@ -326,7 +338,7 @@ _BY_PRIORITY = {
         r"(?:exceed(?:s|ed)|is larger than)|bytes\)?(?: that)? exceeds the maximum allowed input size",
         BODY, unless=r"\btokens\b|context (?:length|window)|\bresponse (?:payload|size)",
         decimal=True),
-    Row("size-limit", "", "payload_too_large",
+    Signature("size-limit", "", "payload_too_large",
         "exceed, too long, too large, size above, must have length",
         r"\b(?:message|upload|payload|part|attachment|(?:image|body) size|rejected because its size)\b"
         r"(?:[^.:\n]|\.\w){0,60}?(?:exceed(?:s|ed)|above) (?:the )?(?:configured )?"
@@ -335,7 +347,7 @@ _BY_PRIORITY = {
         r"|(?:message|upload) too large|at 'body' failed~must have length less than",
         (r"equal to <limit>", r"size <requested>(?<=bytes)", *BODY), "likely",
         unless=r"\btokens\b|context (?:length|window)|header|truncat|batch size", decimal=True),
-    Row("http-413", "", "payload_too_large", "413",
+    Signature("http-413", "", "payload_too_large", "413",
         r"""(?:HTTP/(?:1\.1|1\.0|2\.0|[\d.]{1,3})"?|\bHTTP(?: error)?|status(?:[\s_]?code)?"""
         r"|response(?:[\s_]?code)?|\bcode"
         r"""|error|\berror occurred|returned(?: error)?|responded with)["']?[\s:=(\[]{1,4}["']?413"""
@@ -349,15 +361,15 @@ _BY_PRIORITY = {
 
   # No proof: signs that something was killed, or failed and did not say why.
   1300: (
-    Row("bus-error", "", "shm", "bus error, sigbus", r"\bBus error\b|\bSIGBUS\b", PID, "possible",
+    Signature("bus-error", "", "shm", "bus error, sigbus", r"\bBus error\b|\bSIGBUS\b", PID, "possible",
         unless=r"PCIe"),
-    Row("sigkill", "", "host_oom", "sigkill, signal, killed, 137, exit code, return code",
+    Signature("sigkill", "", "host_oom", "sigkill, signal, killed, 137, exit code, return code",
         r"(?:with|by|to|signal:?|received|got|\() (?:signal )?SIGKILL|signal:? (?:9\b|killed)"
         r"|(?:^|: (?:line \d{1,6}: )?\d{1,10} )Killed(?:$|\s\S{0,80}(?:python|serve|\./))"
         r"|code=killed, status=9/"
         r"""|(?:exit(?:ed)?(?: with)?[\s_]?(?:code|status)?|return[\s_]?code)["']?[\s:=(]{1,4}(?:137|-9)\b""",
         PID, "possible"),
-    Row("silent-exit", "", "host_oom",
+    Signature("silent-exit", "", "host_oom",
         "failed to start, shard cannot start, worker died, unexpectedly, terminated abruptly",
         r"(?:Shard \d{1,4}|EngineCore) failed to start|ShardCannotStart|Worker died|terminated abruptly"
         r"|(?:process|worker|proc)~(?:exited|died) unexpectedly", certainty="possible"),
