@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import msgspec
 import pytest
 
@@ -6,6 +8,7 @@ from headroom.core.snapshot import Snapshot
 from headroom.core.units import Size
 from headroom.core.workers import Worker
 from headroom.servers.registry import SERVERS
+from headroom.sources.models.servers import find_servers
 from headroom.sources.requests.limits import ConfiguredLimits
 
 FILES = {
@@ -81,3 +84,16 @@ def test_sagemakers_cap_is_detected_or_asked_for(tmp_path, monkeypatch, variable
     reading = ConfiguredLimits(RequestsConfig(platform=platform), tmp_path, pytest.fail).read(Snapshot(0))
     assert [limit.size for limit in reading.facts] == sizes
     assert any("HEADROOM_REQUESTS_PLATFORM" in note for note in reading.notes) == asks
+
+
+@pytest.mark.parametrize("encoding", ["latin-1", "utf-8", "utf-8-sig", "utf-16"])
+def test_config_properties_gives_the_same_settings_in_any_encoding(tmp_path, encoding):
+    (home := tmp_path / "1/cwd").mkdir(parents=True)
+    (tmp_path / "1/environ").touch()
+    text = "max_request_size=7000\r\n# Modifié\ndefault_workers_per_model=3\n"
+    (home / "config.properties").write_bytes(text.encode(encoding))
+    worker = Worker("torchserve-frontend", "torchserve", 1, 1, argv=("java",))
+    reading = ConfiguredLimits(RequestsConfig(), tmp_path, pytest.fail).read(Snapshot(0, workers=(worker,)))
+    assert [limit.size for limit in reading.facts] == [7000]
+    worker = replace(worker, argv=("java", "-f", str(home / "config.properties")))
+    assert [server.launch.plan.workers for server in find_servers(tmp_path, [worker])] == [3]

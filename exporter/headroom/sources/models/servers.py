@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from headroom.core.launch import Launch, Plan
-from headroom.core.units import MIB, MINUTE
+from headroom.core.units import MINUTE
 from headroom.core.workers import Worker
 from headroom.servers.registry import SERVERS, read_launch
 from headroom.servers.settings import Settings
 from headroom.sources import procfs
+from headroom.sources.server_files import read_server_file
 from headroom.weights.local import HUB_ID, cache_folder, hub_cache
 
 YOUNG_SECONDS = 2 * MINUTE
@@ -86,8 +87,7 @@ def _read(proc: Path, name: str, worker: Worker, started: dict[int, float]) -> R
 
     def read_file(path: str) -> str:
         with suppress(OSError):
-            if (file := bare.at(path).here).is_file():
-                return procfs.read_bytes(file, MIB).decode("utf-8-sig", errors="replace")
+            return read_server_file(bare.at(path).here)
         return ""
 
     try:

@@ -8,7 +8,6 @@ from pathlib import Path
 from headroom.config.requests import RequestsConfig
 from headroom.core.facts.requests import ConfiguredLimit
 from headroom.core.snapshot import Snapshot
-from headroom.core.units import MIB
 from headroom.core.workers import Worker
 from headroom.servers.declaration import RequestLimit
 from headroom.servers.limits import stated_limit
@@ -16,8 +15,7 @@ from headroom.servers.platforms import PLATFORM_LIMITS, detect_platform
 from headroom.servers.registry import SERVERS
 from headroom.sources import procfs
 from headroom.sources.base import Reading, Source
-
-MAX_PROPERTIES_BYTES = MIB
+from headroom.sources.server_files import read_server_file
 
 
 def _limit_given_to(worker: Worker) -> RequestLimit | None:
@@ -84,6 +82,4 @@ class ConfiguredLimits(Source):
         seen_from_here = (
             self._proc / str(pid) / ("root" if path.startswith("/") else "cwd") / path.lstrip("/")
         )
-        if not seen_from_here.is_file():
-            return ""
-        return procfs.read_bytes(seen_from_here, MAX_PROPERTIES_BYTES).decode("latin-1")  # As Java does.
+        return read_server_file(seen_from_here)

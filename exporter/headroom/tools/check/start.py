@@ -8,9 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from headroom.core.errors import InputError
-from headroom.core.text import decode_text
 from headroom.core.units import MIB, parse_size
-from headroom.sources import procfs
+from headroom.sources.server_files import read_server_file
 
 DEFAULT_SHM_BYTES = 64 * MIB  # Docker's, Podman's and containerd's.
 MAX_EXPANDED_CHARACTERS = MIB
@@ -95,6 +94,6 @@ class Start:
         if (text := self.files.get(self.absolute(path))) is not None:
             return text
         with suppress(OSError, ValueError):
-            if (file := self.local_path(path)) and file.is_file():
-                return decode_text(procfs.read_bytes(file, MIB))
+            if file := self.local_path(path):
+                return read_server_file(file)
         return ""
