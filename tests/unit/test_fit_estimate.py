@@ -108,6 +108,21 @@ def test_more_shards_than_gpus_do_not_fit(decoder):
     assert result.remedies == ("Run it on 1 GPU: --tensor-parallel-size 1.",)
 
 
+def test_with_too_few_gpus_it_offers_a_shorter_context_or_the_gpus_that_were_asked_for(decoder):
+    model, one_gpu = decoder(max_position_embeddings=131072), machine(24 * GIB)
+    fewer, asked = estimate(model, Plan("vllm", tensor_parallel=2), one_gpu).remedies
+    assert fewer.startswith("Run it on 1 GPU: --tensor-parallel-size 1; and shorten the context")
+    assert estimate(model, Plan("vllm", context=int(fewer.split()[-1][:-1])), one_gpu).verdict == "fits"
+    assert asked == "Run it on 2 GPUs of 24.0 GiB."
+
+
+def test_with_too_few_gpus_for_a_pipeline_it_offers_to_do_without(decoder):
+    assert estimate(decoder(), Plan("vllm", pipeline_parallel=2), machine(80 * GIB)).remedies == (
+        "Run it on 1 GPU, with no pipeline parallelism.",
+        "Run it on 2 GPUs of 80.0 GiB.",
+    )
+
+
 def test_workers_multiply_host_memory(decoder):
     result = estimate(decoder(), Plan("gunicorn", dtype="bfloat16", workers=4), machine(host=32 * GIB))
     assert result.verdict == "does_not_fit"
@@ -185,3 +200,8 @@ def test_yarn_stretches_the_original_context(decoder, stated):
 
 def test_experts_are_noticed(decoder):
     assert [decoder(layers=1, num_local_experts=n).shape.has_experts for n in (1, 2)] == [False, True]
+
+
+def test_tgis_shorter_context_names_the_flag_that_must_stay_below_it(decoder):
+    result = estimate(decoder(), Plan("tgi", context=32000), machine(17 * GIB))
+    assert result.remedies[0].endswith(", with any --max-input-tokens below that.")

@@ -275,3 +275,18 @@ def test_losing_one_gpu_does_not_end_the_alert_on_another(visible):
 @pytest.mark.parametrize(("visible", "short"), [("0", [GPU]), ("0,1", []), (None, [])])
 def test_a_lost_gpu_prevents_a_new_alert_only_if_the_server_might_use_it(visible, short):
     assert short_pools(FitAnalysis(ModelConfig()), 0, visible, lost=True) == short
+
+
+def test_a_worker_that_pauses_half_loaded_does_not_raise_the_number_that_is_advised():
+    machine = Machine(FOUR_WORKERS, model_of(6)).step({1: 0.1}).step({1: 4.5}, seconds=3)
+    [finding] = machine.findings
+    assert "measured on w1" in finding.description
+    assert finding.remedies[0].startswith("Run 2 workers instead of 4")
+    assert finding.remedies[1] == "Use a machine with 24.9 GiB of RAM."
+
+
+def test_a_cache_that_may_be_on_a_gpu_that_cannot_be_seen_is_not_demanded_of_the_host():
+    model = replace(model_of(5), shape=Shape(32, 4096, 32, 8, 256, 14336, 32000, 131072, cached_layers=32))
+    for layers, paged in ((None, True), (0, True), (99, False)):
+        launch = Launch(Plan("llama.cpp", context=131072, device_layers=layers))
+        assert Machine(launch, model).step({1: 0.1}, seconds=3).paged == paged

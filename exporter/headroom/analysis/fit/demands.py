@@ -20,6 +20,8 @@ from headroom.core.pools import HOST_MEMORY, PoolId
 from headroom.core.units import GIB, MIB, format_size
 from headroom.core.weights import Model
 
+MISSING_DEVICE = "missing"  # The pool of the shards for which there is no device.
+
 # A process before it holds any weights. The first is measured by benchmarks/fit_real_models.py.
 _PYTHON_RUNTIME = Span(225 * MIB, 690 * MIB)
 _DEVICE_RUNTIME = Span(500 * MIB, 3 * GIB)  # CUDA's and Neuron's libraries too.
@@ -162,7 +164,9 @@ def host_need(model: Model, plan: Plan, *, on_device: bool) -> Need:
     bounded = cache_known and not model.unknown
     if plan.has_unread_settings:
         return Need(span, 0, basis, bounded, span.low)
-    return Need(span, loaded.span.low, basis, bounded, mapped, cache.low if loader.slots else 0)
+    # Layers that are asked onto a device take their cache with them, even if it is one that cannot be seen.
+    certain_cache = cache.low if loader.slots and not plan.device_layers else 0
+    return Need(span, loaded.span.low, basis, bounded, mapped, certain_cache)
 
 
 def placement(plan: Plan, devices: Sequence[Room]) -> Counter[Room]:
@@ -223,7 +227,7 @@ def _device_demands(model: Model, plan: Plan, machine: Machine) -> Iterator[Dema
             device_need(model, plan, devices[0].capacity),
             f"; {present} of {plan.shards} devices exist",
         )
-        yield _judge(PoolId(devices[0].pool.kind, "missing"), need, 1, 0, "worker", note)
+        yield _judge(PoolId(devices[0].pool.kind, MISSING_DEVICE), need, 1, 0, "worker", note)
 
 
 def memory_demands(model: Model, plan: Plan, machine: Machine) -> list[Demand]:

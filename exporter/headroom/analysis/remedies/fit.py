@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from headroom.analysis.fit import sizes
 from headroom.analysis.fit.cache import batch_limits, context_tokens
-from headroom.analysis.fit.demands import memory_demands, uses_device
+from headroom.analysis.fit.demands import MISSING_DEVICE, memory_demands, uses_device
 from headroom.analysis.fit.plan import Demand, Machine, Verdict, worst
 from headroom.core.facts.models import Room, Write
 from headroom.core.launch import Dtype, Plan
@@ -35,6 +35,10 @@ def more_memory(pool: PoolId, size: int) -> str:
     return f"Use a machine with {format_size(size)} of RAM"
 
 
+def _both(first: str, second: str) -> str:
+    return f"{first}; and {second[0].lower()}{second[1:]}"
+
+
 @dataclass(frozen=True, slots=True)
 class _Search:
     """Tries changes to a plan. Each method named after a setting yields the remedies that it offers."""
@@ -44,22 +48,19 @@ class _Search:
     machine: Machine
     before: Sequence[Demand]
 
-    def _machine_for(self, plan: Plan) -> Machine:
+    def _with_devices(self, count: int) -> "_Search":
+        """The same search on a machine with at least this many devices."""
         devices = self.machine.devices
-        if not devices or plan.shards <= len(devices) or plan.shards == self.plan.shards:
-            return self.machine
         like = devices[0]
-        added = [
-            replace(like, pool=PoolId(like.pool.kind, f"new {n}")) for n in range(len(devices), plan.shards)
-        ]
-        return replace(self.machine, devices=(*devices, *added))
+        added = [replace(like, pool=PoolId(like.pool.kind, f"new {n}")) for n in range(len(devices), count)]
+        return replace(self, machine=replace(self.machine, devices=(*devices, *added)))
 
     def verdict(self, plan: Plan) -> Verdict:
         """Over the kinds of pool that were short. No other may have run out instead."""
         short = {demand.kind for demand in self.before if demand.verdict in ("does_not_fit", "tight")}
         if failed := {demand.kind for demand in self.before if demand.verdict == "does_not_fit"}:
             short = failed
-        after = memory_demands(self.model, plan, self._machine_for(plan))
+        after = memory_demands(self.model, plan, self.machine)
         return worst(d.verdict for d in after if d.kind in short or d.verdict == "does_not_fit")
 
     @property
@@ -167,12 +168,39 @@ class _Search:
             return
         for count in range(1, MAX_DEVICES + 1):
             changed = replace(plan, tensor_parallel=count)
-            if count != plan.tensor_parallel and sizes.splits_evenly(self.model, changed):
-                size = f" of {format_size(devices[0].capacity)}" if changed.shards > len(devices) else ""
-                gpus = f"{changed.shards} GPU{'s' * (changed.shards > 1)}"
-                yield from self.offer(changed, f"Run it on {gpus}{size}: {flag.format(count)}")
-                if self.verdict(changed) in self.acceptable:
+            if (changed != plan or self.lacks_devices) and sizes.splits_evenly(self.model, changed):
+                search = self._with_devices(changed.shards)
+                if search.verdict(changed) in self.acceptable:
+                    yield from search.offer(changed, self._run_on(changed))
                     return
+
+    @property
+    def lacks_devices(self) -> bool:
+        return any(demand.pool == MISSING_DEVICE for demand in self.before)
+
+    def _run_on(self, plan: Plan) -> str:
+        devices, flag = self.machine.devices, self.plan.loader.parallel_remedy or ""
+        text = f"Run it on {plan.shards} GPU{'s' * (plan.shards > 1)}"
+        if plan.shards > len(devices):
+            text += f" of {format_size(devices[0].capacity)}"
+        if plan.tensor_parallel != self.plan.tensor_parallel:
+            text += f": {flag.format(plan.tensor_parallel)}"
+        if plan.pipeline_parallel != self.plan.pipeline_parallel:
+            text += ", with no pipeline parallelism"
+        return text
+
+    def fewer_shards(self) -> Iterator[str]:
+        """Make do with the GPUs that exist, with a shorter context if that is needed too."""
+        plan, devices = self.plan, self.machine.devices
+        if not (self.lacks_devices and plan.loader.parallel_remedy and devices[0].pool.kind == "gpu"):
+            return
+        splits = (replace(plan, tensor_parallel=n, pipeline_parallel=1) for n in range(len(devices), 0, -1))
+        changed = next(split for split in splits if sizes.splits_evenly(self.model, split))
+        if self.verdict(changed) not in self.acceptable:
+            for second in replace(self, plan=changed).context():
+                yield _both(self._run_on(changed), second)
+        elif plan.pipeline_parallel > 1:  # Otherwise `more_devices` finds it.
+            yield from self.offer(changed, self._run_on(changed))
 
     def fewer_layers(self) -> Iterator[str]:
         plan, shape, flag = self.plan, self.model.shape, self.plan.loader.layers_remedy
@@ -187,7 +215,7 @@ class _Search:
         for plan, first in self.smaller_weights():
             rest = replace(self, plan=plan)
             for second in (*rest.context(), *rest.workers(), *rest.more_devices())[:1]:
-                yield f"{first}; and {second[0].lower()}{second[1:]}"
+                yield _both(first, second)
 
 
 def memory_remedies(model: Model, plan: Plan, machine: Machine) -> list[str]:
@@ -205,7 +233,7 @@ def memory_remedies(model: Model, plan: Plan, machine: Machine) -> list[str]:
     if not remedies and plan.shards <= max(1, len(machine.devices)):
         remedies += search.combinations()
     if any(demand.kind in _DEVICE_KINDS for demand in short):
-        remedies += search.more_devices()
+        remedies += [*search.fewer_shards(), *search.more_devices()]
     rooms = {room.pool: room for room in (*machine.memory, *machine.devices)}
     for demand in {demand.kind: demand for demand in reversed(short)}.values():
         room = rooms.get(demand.pool_id)

@@ -3,10 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from headroom.analysis.fit.demands import disk_demands
+from headroom.analysis.fit.demands import disk_demands, host_need, uses_device
 from headroom.analysis.fit.outstanding import LoadProgress, RemainingNeed
 from headroom.analysis.remedies.fit import disk_remedies, fewer_workers, memory_remedies, more_memory
 from headroom.core.facts.models import Room
+
+
+def _host_bytes_once_loaded(progress: LoadProgress, measured: int) -> int:
+    """One worker's size. If it holds less than the weights it may only have paused, so the headers count."""
+    model, plan = progress.load.model, progress.plan
+    if model is None:
+        return measured
+    need = host_need(model, plan, on_device=uses_device(model, plan, progress.machine))
+    return need.span.low - need.spare if measured < need.weights else measured
 
 
 def _measured_remedies(progress: LoadProgress, claim: RemainingNeed) -> list[str]:
@@ -14,9 +23,13 @@ def _measured_remedies(progress: LoadProgress, claim: RemainingNeed) -> list[str
     on_host = room in machine.memory
     if not on_host and len(machine.devices) > 1:
         return []
-    count = min((room.available + claim.held) // (claim.goal // plan.workers), plan.workers - 1)
+    room_bytes, each = room.available + claim.held, claim.goal // plan.workers
+    loaded = _host_bytes_once_loaded(progress, each) if on_host else each
+    count = min(room_bytes // each, max(1, room_bytes // loaded), plan.workers - 1)
     fewer = [f"{fewer_workers(count, plan, machine.neuron_cores)}."] if count else []
-    size = room.capacity - room.available + max(claim.high, claim.required)
+    size = (
+        room.capacity - room.available + max(claim.high, claim.required, loaded * plan.workers - claim.held)
+    )
     return [*fewer, f"{more_memory(room.pool, size)}."] if on_host else fewer
 
 
