@@ -236,3 +236,19 @@ def test_a_runtime_that_is_not_known_is_read_as_the_stated_server(write, model):
     assert "give --server" in check_manifest(write(own), model, gpu="L4")[0].problem
     results = check_manifest(write(own, split), model, gpu="L4", server="vllm")
     assert [(r.verdict, r.unresolved) for r in results] == [("fits", ()), ("unknown", ("spec.parallelism",))]
+
+
+def test_a_nul_in_a_manifest_is_refused_with_its_line(write):
+    with pytest.raises(InputError, match=r"line \d+: a value holds a NUL"):
+        check_manifest(write(deployment(args=["a\0b"])))
+
+
+@pytest.mark.parametrize(
+    ("server", "command"),
+    [("torchserve", "torchserve --start --ts-config"), ("mms", "multi-model-server --start --mms-config")],
+)
+def test_a_java_frontend_is_read_from_the_command_that_starts_it(model, tmp_path, server, command):
+    (file := tmp_path / "serve.properties").write_text("default_workers_per_model=4\n")
+    result = check(model, command=f"{command} {file}", gpu_memory=0, host_memory="32GiB", disk_space="1TiB")
+    assert (result.server, result.verdict) == (server, "does_not_fit")
+    assert "workers instead of 4" in result.remedies[0]

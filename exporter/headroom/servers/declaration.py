@@ -111,3 +111,6 @@ class ModelServer:
 
     locate_model: Callable[[str, Settings], str | None] | None = None
     """If it keeps models under names of its own: the path of the weights with this name, or None."""
+
+    start_program: str | None = None
+    """The program that users run, if that only starts the processes above. For `headroom check`."""

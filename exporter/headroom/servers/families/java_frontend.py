@@ -94,7 +94,7 @@ class JavaFrontend:
         """Java's `key=value`, `key: value` or `key value`, in which these servers expand `$$VARIABLE$$`."""
         path = (
             settings.get(self._variable("config_file"))
-            or settings.get("-f", f"--{self.package}-config-file")
+            or settings.get("-f", f"--{self.package}-config-file", f"--{self.package}-config")
             or "config.properties"
         )
         pairs = re.findall(r"^[ \t]*(\w+)[ \t]*[=: \t](.*)$", settings.read_file(path), re.MULTILINE)

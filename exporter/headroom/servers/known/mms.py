@@ -32,5 +32,6 @@ SERVER = ModelServer(
         unpacks_to="/tmp/models",
         workers_remedy="SAGEMAKER_MODEL_SERVER_WORKERS={0}, or default_workers_per_model={0}",
     ),
+    start_program="multi-model-server",
     request_limit=_FRONTEND,
 )

@@ -69,5 +69,6 @@ SERVER = ModelServer(
     ),
     request_limit=_FRONTEND,
     log_signatures=_LOG_SIGNATURES,
+    start_program="torchserve",
     jvm_options="vmargs in config.properties",
 )

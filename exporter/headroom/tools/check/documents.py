@@ -60,6 +60,8 @@ class _Composer:
         nodes, characters = self._nodes, self._characters
         self._count(event, 1, len(getattr(event, "value", "")))
         if isinstance(event, yaml.ScalarEvent):
+            if "\0" in event.value:  # No path or argument can, and `start.placeholder` relies on that.
+                raise _refusal(event, "a value holds a NUL character")
             value = None if not event.style and event.value in _NULLS else event.value
         else:
             items = []

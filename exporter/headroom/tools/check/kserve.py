@@ -11,7 +11,6 @@ from headroom.tools.check.start import Start
 
 SEVERAL_PODS = "it spans several pods, and check judges one"
 _RUNTIME_KINDS = ("ServingRuntime", "ClusterServingRuntime")
-_BUILT_IN_IMAGES = {"huggingface": "kserve/huggingfaceserver"}  # By model format.
 _LLM_SERVICE_IMAGE = "ghcr.io/llm-d/llm-d"
 
 
@@ -47,8 +46,7 @@ def _predictor_pod(service: Mapping[str, Any], cluster: Cluster) -> object:
     if not isinstance(model := dig(predictor, "model"), dict):
         return predictor
     runtime = _runtime(service, model, cluster)
-    built_in = {"image": _BUILT_IN_IMAGES.get(str(dig(model, "modelFormat", "name")))}
-    base = next(iter(_listed(dig(runtime, "containers"))), built_in)
+    base = next(iter(_listed(dig(runtime, "containers"))), None)
     return _overlaid(runtime, predictor) | {"containers": [_overlaid(base, model) | {"name": None}]}
 
 

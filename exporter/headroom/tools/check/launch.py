@@ -135,6 +135,10 @@ def find_launch(start: Start) -> ReadLaunch | None:
     for command in islice(_commands(start), 4 * MAX_COMMANDS):
         if role := recognise(command[0], None):
             return _read(start, role.server, command)
+        program, *args = command[0]
+        for server in SERVERS.values():
+            if os.path.basename(program) == server.start_program and "--stop" not in args:
+                return _read(start, server.name, command)
     return None
 
 
