@@ -6,9 +6,18 @@ import subprocess
 import pytest
 import yaml
 
+from headroom.alerts.muting import Muting
+from headroom.alerts.state import AlertState
+from headroom.analysis.assessment import Analysis
 from headroom.cli import main
 from headroom.config.load import load_config
-from headroom.core.pools import PoolId
+from headroom.config.mute import Mute
+from headroom.config.schema import Config
+from headroom.core.pools import Pool, PoolId
+from headroom.core.snapshot import Snapshot
+from headroom.core.units import GIB
+from headroom.tools.replay.player import replay
+from rigs.usage import ramp
 
 NAMES = ("/a", "/a/b", "/ab", '/x "y" {z} [0]?\\', "0")
 SETTINGS = {
@@ -86,6 +95,63 @@ def test_replay_follows_the_settings(settings, tmp_path, capsys, document, fired
     (tmp_path / "disk.csv").write_text(f"time,used,capacity\n{rows}")
     main(["replay", str(tmp_path / "disk.csv"), "--kind", "volume", "--json", "--config", settings(document)])
     assert [alert["alert"] for alert in json.loads(capsys.readouterr().out)["alerts"]] == fired
+
+
+@pytest.mark.parametrize(
+    ("muted", "start", "pages"),
+    [
+        ([], 0.5, ["HeadroomRunningOut"]),
+        (["running-out"], 0.5, ["HeadroomNearlyExhausted"]),
+        ([], 0.975, ["HeadroomNearlyExhausted"]),
+        (["nearly-exhausted"], 0.975, ["HeadroomRunningOut"]),
+        (["running-out", "nearly-exhausted"], 0.5, []),
+    ],
+)
+def test_a_muted_page_does_not_stand_in_for_the_other(muted, start, pages):
+    config = Config(mute=tuple(Mute(alert=alert, pool="/a") for alert in muted))
+    muting, pool, usage = Muting(config.mute), PoolId("volume", "/a"), ramp(60, 120, start, 1)
+    samples = [(time, used := int(usage(time) * GIB), GIB - used, GIB) for time in range(180)]
+    analysis, alerts, fired = Analysis(Config()), AlertState(), []
+    analysis.reconfigure(config)
+    for time, used, available, capacity in samples:
+        snapshot = Snapshot(time, {pool: Pool(pool, capacity, used, available)})
+        fired += alerts.update(snapshot, analysis.assess(snapshot).findings, muting.covers)
+    assert [episode.finding.alert.name for episode in fired] == pages
+    assert [firing.alert.name for firing in replay(pool, samples, config.thresholds, muting)[0]] == pages
+
+
+@pytest.mark.extended
+def test_the_rules_mute_no_more_than_the_daemon(settings, tmp_path, capsys):
+    mute = [{"alert": "running-out", "pool": "/a"}, {"alert": "ran-out", "pool": "*"}]
+    assert main(["export", "rules", "--config", settings({"mute": mute})]) == 0
+    rules = yaml.safe_load(capsys.readouterr().out)["groups"][0]["rules"]
+    queries = {rule["alert"]: rule["expr"] for rule in rules}
+    full = {"capacity_bytes": 100, "least_available_bytes": 1, "floor_bytes": 3, "page_held_seconds": 5}
+    values = {
+        f'{metric}{{kind="volume", pool="{pool}"}}': value
+        for metric, value in full.items()
+        for pool in ("/a", "/b")
+    }
+    values['last_failure_timestamp_seconds{cause="enospc", kind="volume", pool="/a"}'] = 0
+    values['last_failure_timestamp_seconds{cause="gpu_oom"}'] = 0
+    firing = {
+        "HeadroomNearlyExhausted": '{pool="/a"}',
+        "HeadroomRunningOut": '{pool="/b"}',
+        "HeadroomRanOut": '{cause="gpu_oom"}',
+    }
+    test = {
+        "interval": "1m",
+        "input_series": [{"series": f"headroom_{name}", "values": str(v)} for name, v in values.items()],
+        "promql_expr_test": [
+            {
+                "expr": f"count by (pool, cause) ({queries[alert]})",
+                "exp_samples": [{"labels": case, "value": 1}],
+            }
+            for alert, case in firing.items()
+        ],
+    }
+    (tmp_path / "test.yaml").write_text(yaml.safe_dump({"tests": [test]}))
+    subprocess.run(["promtool", "test", "rules", tmp_path / "test.yaml"], check=True)
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from headroom.alerts.catalogue import ALERTS, ALERTS_WITH_POOLS, outside
 from headroom.config.mute import Mute
 from headroom.core.errors import InputError
 from headroom.core.findings import Alert, Finding
+from headroom.core.pools import PoolId
 
 
 def short_name(name: str) -> str:
@@ -29,6 +30,10 @@ class Muting:
 
     def covers(self, finding: Finding) -> bool:
         return any(mute.selects(finding.pool) for mute in self.entries(finding.alert))
+
+    def alerts_of(self, pool: PoolId) -> frozenset[str]:
+        """The names of the alerts that are muted for this pool."""
+        return frozenset(name for name, mutes in self._entries.items() if any(m.selects(pool) for m in mutes))
 
     def covers_every_case(self, alert: Alert) -> bool:
         return any(mute.selects(None) for mute in self.entries(alert))

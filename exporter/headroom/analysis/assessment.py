@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from headroom.alerts.catalogue.sources import SOURCE_DOWN
+from headroom.alerts.muting import Muting
 from headroom.analysis.fit.tracker import FitAnalysis, FitView
 from headroom.analysis.forecast import Outlook
 from headroom.analysis.pools import PoolAnalysis
@@ -29,7 +30,7 @@ class Assessment:
 class Analysis:
     def __init__(self, config: Config) -> None:
         self._config = config
-        self.pools = PoolAnalysis(config.thresholds)
+        self.pools = PoolAnalysis(config.thresholds, Muting(config.mute))
         self._fit = FitAnalysis(config.model)
         self._needs: dict[PoolId, tuple[float, int]] = {}
         self._requests = RequestAnalysis(config.requests)
@@ -37,8 +38,8 @@ class Analysis:
     def reconfigure(self, config: Config) -> None:
         """Take new settings, and keep all that has been learnt under the others."""
         old, self._config = self._config, config
-        if config.thresholds != old.thresholds:
-            history, self.pools = self.pools.dump(), PoolAnalysis(config.thresholds)
+        if (config.thresholds, config.mute) != (old.thresholds, old.mute):
+            history, self.pools = self.pools.dump(), PoolAnalysis(config.thresholds, Muting(config.mute))
             self.pools.restore(history)
         if config.model != old.model:
             self._fit = FitAnalysis(config.model)

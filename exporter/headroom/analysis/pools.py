@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from functools import lru_cache
 
 from headroom.alerts.catalogue import pools as catalogue
+from headroom.alerts.muting import Muting
 from headroom.analysis import pool_advice
 from headroom.analysis.consumers import Consumers
 from headroom.analysis.forecast import Forecaster, Outlook, storage, wording
@@ -28,17 +29,18 @@ Describe = Callable[[Pool, Outlook], str]
 Condition = tuple[Alert, Describe]
 
 
-def conditions(outlook: Outlook, thresholds: Thresholds) -> list[Condition]:
-    """The alerts that hold, each with its wording. At most one is critical."""
+def conditions(outlook: Outlook, thresholds: Thresholds, muted: Collection[str] = ()) -> list[Condition]:
+    """The alerts that hold, each with its wording. At most one is critical and not named in `muted`."""
     holding: list[Condition] = []
     burst = outlook.burst_available_ratio
     if outlook.running_out:
         held = outlook.page_held_seconds is not None
         holding.append((catalogue.RUNNING_OUT, wording.describe_end if held else pool_advice.describe_trend))
-    elif outlook.least_available is not None and outlook.least_available < outlook.floor:
-        holding.append((catalogue.NEARLY_EXHAUSTED, wording.describe_floor))
-    elif outlook.near_miss:
-        holding.append((catalogue.NEARLY_EXHAUSTED, pool_advice.describe_bursts))
+    if not holding or catalogue.RUNNING_OUT.name in muted:
+        if outlook.least_available is not None and outlook.least_available < outlook.floor:
+            holding.append((catalogue.NEARLY_EXHAUSTED, wording.describe_floor))
+        elif outlook.near_miss:
+            holding.append((catalogue.NEARLY_EXHAUSTED, pool_advice.describe_bursts))
     if outlook.is_slow_fill(thresholds.warning_within):
         holding.append((catalogue.FILLING_UP, pool_advice.describe_trend))
     elif outlook.slow_fill_ended:
@@ -62,8 +64,9 @@ def _easing(describe: Describe, pool: Pool, outlook: Outlook) -> Easing | None:
 
 
 class PoolAnalysis:
-    def __init__(self, thresholds: Thresholds) -> None:
+    def __init__(self, thresholds: Thresholds, muting: Muting | None = None) -> None:
         self._thresholds_of = lru_cache(MAX_CACHED_POOLS)(thresholds.for_pool)
+        self._muted_of = lru_cache(MAX_CACHED_POOLS)((muting or Muting()).alerts_of)
         self._forecasters: dict[PoolId, Forecaster] = {}
         self._outlooks: dict[PoolId, Outlook] = {}
         self._gone_since: dict[PoolId, float] = {}
@@ -81,7 +84,8 @@ class PoolAnalysis:
             if forecaster is None or now < forecaster.time - LATE_READING_SECONDS:
                 forecaster = self._forecasters[pool_id] = Forecaster()
             if now > forecaster.time:
-                outlook = forecaster.add(now, pool, self._thresholds_of(pool_id))
+                level_pages = catalogue.NEARLY_EXHAUSTED.name not in self._muted_of(pool_id)
+                outlook = forecaster.add(now, pool, self._thresholds_of(pool_id), level_pages)
             else:
                 outlook = self._outlooks.get(pool_id) or forecaster.outlook(
                     pool, self._thresholds_of(pool_id)
@@ -103,7 +107,7 @@ class PoolAnalysis:
             if pool_id in will_fit:
                 self._forecasters[pool_id].excuse()
                 outlook = outlook.excused()
-            for alert, describe in conditions(outlook, self._thresholds_of(pool_id)):
+            for alert, describe in conditions(outlook, self._thresholds_of(pool_id), self._muted_of(pool_id)):
                 key = pool_id, alert.name, describe
                 finding = self._worded.get(key)
                 is_urgent = 0 < (outlook.seconds_left or 0) < URGENT_SECONDS

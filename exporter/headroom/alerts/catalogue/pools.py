@@ -18,13 +18,15 @@ def _in_both_units(template: str) -> str:
 _RUNNING_OUT = "PREFIX_time_to_exhaustion_seconds < PREFIX_forecast_horizon_seconds"
 # A page stays for a scrape after its fill has stopped. Negated, so that it cannot be read as time left.
 _PAGE_HELD = "-PREFIX_page_held_seconds"
+_UNDER_FLOOR = "headroom_least_available_UNIT < headroom_floor_UNIT"
 _NEAR_MISS = (
     'headroom_burst_available_ratio{kind!="volume"} < ${thresholds.near_miss_ratio}'
     " and (headroom_burst_available_ratio < headroom_burst_scatter_ratio"
     " or headroom_burst_available_ratio < headroom_floor_bytes / headroom_capacity_bytes)"
-    " unless headroom_time_to_exhaustion_seconds < headroom_forecast_horizon_seconds"
-    " unless headroom_page_held_seconds"
 )
+_UNLESS_RUNNING_OUT = f" unless {_RUNNING_OUT} unless PREFIX_page_held_seconds"
+# For pools whose RUNNING_OUT is muted, and so cannot page in this one's place.
+NEARLY_EXHAUSTED_ALONE_EXPR = _in_both_units(_UNDER_FLOOR) + f" or ({_NEAR_MISS})"
 
 RUNNING_OUT = Alert(
     name="HeadroomRunningOut",
@@ -42,11 +44,8 @@ NEARLY_EXHAUSTED = Alert(
     severity="critical",
     summary="A pool has next to nothing left, now or in erratic bursts.",
     remedy="Free some of it, or add capacity: the next allocation may fail.",
-    expr=_in_both_units(
-        "headroom_least_available_UNIT < headroom_floor_UNIT"
-        f" unless {_RUNNING_OUT} unless PREFIX_page_held_seconds"
-    )
-    + f" or ({_NEAR_MISS})",
+    expr=_in_both_units(_UNDER_FLOOR + _UNLESS_RUNNING_OUT)
+    + f" or ({_NEAR_MISS}{_UNLESS_RUNNING_OUT.replace('PREFIX_', 'headroom_')})",
 )
 FILLING_UP = Alert(
     name="HeadroomFillingUp",

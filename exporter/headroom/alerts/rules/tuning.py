@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import msgspec
 
-from headroom.alerts.catalogue import DAEMON_ALERTS, failures
+from headroom.alerts.catalogue import DAEMON_ALERTS, failures, pools
 from headroom.alerts.muting import Muting
 from headroom.alerts.rules import promql
 from headroom.config.pool_selector import PoolSelector
@@ -29,26 +29,34 @@ def unmuted(alerts: Iterable[Alert], config: Config) -> list[Alert]:
 def tuned_expr(alert: Alert, expr: str, config: Config, selector: str) -> str:
     """Fill in and narrow `expr`, which is the alert's own or stands for it."""
 
-    def filled(settings: Config) -> str:
-        return promql.with_selector(promql.with_settings(expr, settings), selector)
+    def filled(query: str, settings: Config) -> str:
+        return promql.with_selector(promql.with_settings(query, settings), selector)
 
-    def pools(chosen: PoolSelector) -> str:
+    def series(chosen: PoolSelector) -> str:
         # A failure's pool may have gone with its container.
         name = "last_failure_timestamp_seconds" if alert in failures.ALERTS else "capacity_bytes"
-        return f"on (kind, pool) headroom_{name}{{{', '.join(filter(None, (selector, *_matchers(chosen))))}}}"
+        return f"headroom_{name}{{{', '.join(filter(None, (selector, *_matchers(chosen))))}}}"
 
-    tuned = filled(config)
-    if names := set(_THRESHOLD.findall(expr)):
-        [name] = names  # With two, each pair of overrides would need a branch.
-        for override in reversed(config.thresholds.overrides):
-            if (value := getattr(override, name)) is not None:
-                thresholds = msgspec.structs.replace(config.thresholds, **{name: value})
-                own = filled(msgspec.structs.replace(config, thresholds=thresholds))
-                tuned = f"({own}) and {pools(override)} or ({tuned}) unless {pools(override)}"
+    def with_overrides(query: str) -> str:
+        result = filled(query, config)
+        if names := set(_THRESHOLD.findall(query)):
+            [name] = names  # With two, each pair of overrides would need a branch.
+            for override in reversed(config.thresholds.overrides):
+                if (value := getattr(override, name)) is not None:
+                    thresholds = msgspec.structs.replace(config.thresholds, **{name: value})
+                    own = filled(query, msgspec.structs.replace(config, thresholds=thresholds))
+                    chosen = f"on (kind, pool) {series(override)}"
+                    result = f"({own}) and {chosen} or ({result}) unless {chosen}"
+        return result
+
+    tuned, muting = with_overrides(expr), Muting(config.mute)
+    if alert == pools.NEARLY_EXHAUSTED and (mutes := muting.entries(pools.RUNNING_OUT)):
+        alone = with_overrides(pools.NEARLY_EXHAUSTED_ALONE_EXPR)
+        tuned = f"({tuned}) or ({alone}) and on (kind, pool) ({' or '.join(map(series, mutes))})"
     if alert in DAEMON_ALERTS and alert.severity == "critical":
         tuned = _with_pushed_host(tuned, selector)
-    if mutes := Muting(config.mute).entries(alert):
-        tuned = f"({tuned})" + "".join(f" unless {pools(mute)}" for mute in mutes)
+    if mutes := muting.entries(alert):
+        tuned = f"({tuned})" + "".join(f" unless on (kind, pool) {series(mute)}" for mute in mutes)
     return tuned
 
 
@@ -62,6 +70,8 @@ def _matchers(chosen: PoolSelector) -> list[str]:
     matchers = [f'kind="{chosen.kind}"'] if chosen.kind else []
     if (pattern := chosen.pattern) is None:
         return matchers
+    if not pattern.strip("*"):  # `.*` would also match a failure that has no pool.
+        return [*matchers, 'pool!=""']
     if "*" not in pattern:
         return [*matchers, f"pool={json.dumps(pattern, ensure_ascii=False)}"]
     parts = (re.sub(r"[\\.+?()|\[\]{}^$]", r"\\\g<0>", part) for part in pattern.split("*"))

@@ -85,8 +85,8 @@ class Forecaster(msgspec.Struct):
         if self.survival.paged_at == NEVER:  # As in a file saved before survival was kept.
             self.survival.paged_at = self.paged_at
 
-    def add(self, now: float, pool: Pool, thresholds: Thresholds) -> Outlook:
-        """Take a sample that is later than the last."""
+    def add(self, now: float, pool: Pool, thresholds: Thresholds, level_pages: bool = True) -> Outlook:
+        """Take a sample later than the last. Without `level_pages`, only a trend opens a page."""
         interval, peak = now - self.time, self._peak(now, pool.used)
         floor = thresholds.floor(pool)
         self._record(now, pool, floor)
@@ -99,7 +99,8 @@ class Forecaster(msgspec.Struct):
         held = None
         if forecast or self.page:
             paged_for_level = self.exhausted_with is not None or self._near_miss_in(forecast)
-            forecast = self._one_page(forecast, self.available < floor, paged_for_level)
+            exhausted = self.available < floor
+            forecast = self._one_page(forecast, level_pages and exhausted, level_pages and paged_for_level)
             if self.page and self.survival.paged_at < now:
                 held = now - self.survival.paged_at
             elif self.page and self.page.seconds_left < UNSEEN_END_SAMPLES * interval:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from headroom.alerts.catalogue.pools import NEARLY_EXHAUSTED
 from headroom.alerts.muting import Muting
 from headroom.alerts.state import AlertState, Episode
 from headroom.analysis.forecast import Forecaster, Outlook
@@ -33,6 +34,7 @@ def replay(
 ) -> tuple[list[Firing], Outlook | None]:
     """Return what fired, oldest first, and the outlook at the last sample. Times must increase."""
     thresholds = thresholds.for_pool(pool_id)
+    muted = muting.alerts_of(pool_id) if muting else frozenset()
     forecaster, alerts = Forecaster(), AlertState()
     firings: list[Firing] = []
     active: dict[Alert, Firing] = {}
@@ -44,10 +46,10 @@ def replay(
 
     for time, used, available, capacity in samples:
         pool, before = Pool(pool_id, capacity, used, available), forecaster.time
-        outlook = forecaster.add(time, pool, thresholds)
-        holding = conditions(outlook, thresholds)
-        if holding and muting:
-            holding = [each for each in holding if not muting.covers(Finding(each[0], "", pool=pool_id))]
+        outlook = forecaster.add(time, pool, thresholds, NEARLY_EXHAUSTED.name not in muted)
+        holding = conditions(outlook, thresholds, muted)
+        if holding and muted:
+            holding = [each for each in holding if each[0].name not in muted]
         # While just what holds is firing, the alert state only needs to know when it last held.
         if holding != held or not settled:
             if settled:
