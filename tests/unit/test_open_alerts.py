@@ -87,6 +87,20 @@ def test_a_page_that_had_to_wait_says_what_is_true_when_it_is_sent(receiver):
     sender.close()
 
 
+def test_alertmanager_hears_at_once_that_a_fill_has_stopped_or_goes_on_and_a_pager_does_not(receiver):
+    manager, pager, forecast = receiver(), receiver(), Episode(FORECAST, 10)
+    stopped = Episode(replace(FORECAST, description="It has stopped.", eased="stopped"), 10)
+    sender = dispatcher(alertmanagers=manager, webhooks=pager)
+    sender.publish([forecast], [forecast], 0)
+    for episode in (forecast, stopped, stopped, forecast):
+        wait_for(lambda: not sender.tallies()[0].queued)
+        sender.publish([], [episode], 0)
+    sender.close()
+    said = [alert["annotations"]["description"] for message in manager.messages for alert in message.body]
+    assert said == ["It is filling.", "It has stopped.", "It is filling."]
+    assert len(pager.alerts()) == 1
+
+
 def test_after_a_long_stop_alertmanager_is_sent_only_what_still_holds(receiver):
     manager = receiver()
     episodes = [Episode(replace(FORECAST, pool=PoolId("volume", name)), 10) for name in ("/full", "/empty")]

@@ -60,10 +60,15 @@ class DeliveryQueue:
         with self._changed:
             if not self._firing:
                 self._repeat_at = now + self._repeat_seconds
-            self._firing = list(filter(self._client.wants, firing))
+            earlier, self._firing = self._firing, list(filter(self._client.wants, firing))
             self._reword([*changes, *firing])
             self._queue += filter(self._client.wants, changes)
             due: set[Hashable] = set()
+            if self._client.protocol.deduplicates:  # It shows, and passes on, the last words that it got.
+                phases = {each.key: each.phase for each in earlier}
+                due.update(
+                    each.key for each in self._firing if phases.get(each.key, each.phase) != each.phase
+                )
             if now >= self._repeat_at:
                 self._repeat_at = now + self._repeat_seconds
                 due.update(each.key for each in self._firing if each.page_labels is None)

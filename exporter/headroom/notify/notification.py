@@ -1,7 +1,7 @@
 """An alert in the form that receivers get: labels, annotations and wall-clock times."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
 
@@ -27,6 +27,7 @@ class Notification:
     page_labels: dict[str, str] | None = (
         None  # If it only updates an incident, those of the alert that paged.
     )
+    phase: Hashable = None  # Changes when its words stop being true, as when the fill stops or goes on.
 
     @property
     def key(self) -> tuple[tuple[str, str], ...]:
@@ -71,6 +72,7 @@ def notification_of(
         episode.start + wall_offset,
         None if episode.end is None else episode.end + wall_offset,
         heard,
+        phase=(finding.eased, episode.correction is None),
     )
 
 
