@@ -86,6 +86,12 @@ def test_plots_and_draws_with_the_users_text_as_text(leak, tmp_path, encoding):
     assert picture.findall(".//*[@class='critical shade']")
 
 
+def test_a_volumes_percentage_leaves_out_its_reserve_as_the_status_page_does(tmp_path):
+    rows = "".join(f"{1_700_000_000 + time},{90 * GIB},{2 * GIB},{100 * GIB}\n" for time in range(20))
+    (tmp_path / "disk.csv").write_text(f"time,used,available,capacity\n{rows}")
+    assert "Fired at 98% full" in headroom("replay", tmp_path / "disk.csv", "--kind", "volume").stdout
+
+
 def test_a_single_sample_is_plotted(tmp_path):
     done = headroom("replay", "-", "--svg", tmp_path / "a.svg", input="time,used,capacity\n0,1,2\n")
 

@@ -67,4 +67,4 @@ def test_the_summary_has_fields_for_a_log_filter(serve, namespace, tmp_path):
 
     entry = next(e for e in map(json.loads, daemon.log.splitlines()) if "headroom_summary" in e)
     assert (entry["least_available_ratio"], entry["critical_alerts"]) == (0.25, 0)
-    assert f"volume {volume} has 2.00 MiB (25%)" in entry["message"]
+    assert f"volume {volume} has 2.00 MiB left (75% full)" in entry["message"]

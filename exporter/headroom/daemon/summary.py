@@ -36,4 +36,4 @@ def log_summary(report: Report) -> None:
 def _describe_pool(pool: PoolStatus) -> str:
     left = "" if pool.seconds_left is None else f", full in {format_duration(pool.seconds_left)}"
     room = format_amount(pool.available or 0, pool.unit)
-    return f"{pool.kind} {pool.pool} has {room} ({pool.free_share:.0%}){left}"
+    return f"{pool.kind} {pool.pool} has {room} left ({pool.full_percent}% full){left}"

@@ -88,8 +88,7 @@ class ReplayLayout:
 
     def firing(self, firing: Firing) -> str:
         """A sentence on when an alert fired, what it forecast and how it ended."""
-        pool = firing.pool
-        parts = [f"Fired at {pool.used / max(pool.capacity, 1):.0%} full"]
+        parts = [f"Fired at {firing.pool.full_percent}% full"]
         if firing.seconds_left:
             parts[0] += f", foreseeing {format_duration(firing.seconds_left)} left"
         if firing.ran_out is not None and firing.ran_out > firing.start:
