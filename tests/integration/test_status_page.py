@@ -400,3 +400,15 @@ def test_a_muted_alert_is_listed_as_muted(page, serve, namespace, tmp_path):
 
     expect(section(page, "Muted alerts")).to_contain_text(f"HeadroomNearlyExhausted: volume {volume} is")
     expect(page.locator(".verdict")).to_contain_text("No alert is firing. 1 alert muted.")
+
+
+def test_an_alert_that_lingers_on_a_volume_gone_read_only_still_leads(page, serve, namespace, tmp_path):
+    volume = namespace.tmpfs(tmp_path / "data", 8 * MIB)
+    namespace.run("fallocate", "--length", 8 * MIB - 65536, volume / "ballast")
+    daemon = serve("--volume", volume, config=ONLY_VOLUMES, namespace=namespace)
+    daemon.wait_for(lambda: daemon.alerts("critical"))
+    namespace.run("mount", "-o", "remount,ro", volume)
+    page.goto(daemon.url)
+
+    expect(page.locator(".pool .pill").first).to_have_text("read-only")
+    assert f"Volume {volume} is no longer about to run out" in page.locator("h1").inner_text()

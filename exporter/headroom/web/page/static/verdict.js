@@ -60,8 +60,8 @@ const isOfFit = (alert) => alert.alert === "HeadroomModelWillNotFit";
 
 function* ofPools(status) {
   for (const pool of status.pools) {
-    if (pool.available === null || pool.read_only) continue;
     const alert = status.alerts.find((each) => isOfUsage(each) && poolKey(each.labels) === poolKey(pool));
+    if (pool.available === null || (pool.read_only && !alert)) continue;
     const isPaging = alert?.severity === "critical";
     const [room, left] = [amount(pool.available, pool.unit), pool.seconds_left];
     const concern = (urgency, words) => ({
