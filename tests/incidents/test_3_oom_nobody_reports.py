@@ -71,7 +71,10 @@ def sidecar(guest, killed_container):
 
 @pytest.fixture(scope="module")
 def recording(sidecar):
-    return Recording(sidecar, interval=5)
+    def is_the_killed_containers_forecast(labels):
+        return labels.get("pool") == "/container" and labels["alertname"] != "HeadroomRanOut"
+
+    return Recording(sidecar, interval=5, carried_over=is_the_killed_containers_forecast)
 
 
 def start_worker(guest, sidecar, cgroup, *args, **options):

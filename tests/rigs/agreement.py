@@ -22,7 +22,9 @@ _SAMPLED_AT = "headroom_last_sample_timestamp_seconds"
 
 
 class Recording:
-    def __init__(self, daemon, interval=1):
+    def __init__(self, daemon, interval=1, carried_over=lambda labels: False):
+        """`carried_over` picks the alerts that an earlier run raised, on figures that were never recorded."""
+        self._carried_over = carried_over
         self._daemon = daemon
         # A rule's `for` counts from a scrape, so it may end later than the daemon's.
         self._lag = interval + 1
@@ -94,7 +96,7 @@ class Recording:
                 labels = {key: text for key, text in labels.items() if text} | TARGET
                 if name == "headroom_alert_firing":
                     labels["alertname"] = labels.pop("alert")
-                    if labels["alertname"] != LEFT_OUT:
+                    if labels["alertname"] != LEFT_OUT and not self._carried_over(labels):
                         onsets.setdefault(tuple(sorted(labels.items())), second)
                     continue
                 if name.endswith(("_timestamp_seconds", "_start_time_seconds")):

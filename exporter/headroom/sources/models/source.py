@@ -72,6 +72,7 @@ class ModelsSource(Source):
     deadline = OVERDUE_SECONDS + 5.0
 
     def __init__(self, proc: Path, config: ModelConfig) -> None:
+        self.has_read_all = False  # Whether the last read gave every server's load.
         self._proc, self._config = proc, config
         self._processes: list[tuple[int, tuple[str, ...]]] = []
         self._servers: list[RunningServer] = []
@@ -96,6 +97,7 @@ class ModelsSource(Source):
         notes = [server.note for server in self._servers] + [load.problem for load in loads]
         if unread := len(candidates) - len(loads):
             notes.insert(0, f"still reading the models of {unread} of {len(candidates)} servers")
+        self.has_read_all = not unread
         return Reading(facts=loads, notes=list(filter(None, notes))[:4])
 
     def close(self) -> None:

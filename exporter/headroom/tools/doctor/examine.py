@@ -68,15 +68,19 @@ def examine(config: Config, place: Place, subjects: Collection[str]) -> DoctorRe
 def _sample(config: Config) -> Snapshot:
     """Not the sources of requests: those would probe the server, and take the daemon's socket."""
     sources = pool_sources(config)
-    if "models" not in config.disable:
-        sources.append(ModelsSource(config.paths.proc, config.model))
-    sampler = Sampler(sources, Clock())
+    models = None if "models" in config.disable else ModelsSource(config.paths.proc, config.model)
+    sampler = Sampler([*sources, *filter(None, [models])], Clock())
     try:
         snapshot = sampler.sample(Source.deadline + 0.1)
         while not all(source.name in snapshot.sources for source in sources):
             time.sleep(0.5)
             snapshot = sampler.sample(Source.deadline + 0.1, everything=True)
         # Again, now that each has answered or is down: the models are found from the workers.
+        snapshot = sampler.sample(ModelsSource.deadline + 0.1, everything=True)
+        # They are read in the background, and a read that takes too long ends as that model's problem.
+        while models and not (models.has_read_all or snapshot.is_down(models.name)):
+            time.sleep(0.5)
+            snapshot = sampler.sample(ModelsSource.deadline + 0.1, everything=True)
         return sampler.sample(ModelsSource.deadline + 0.1, everything=True)
     finally:
         sampler.close()
