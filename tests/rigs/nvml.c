@@ -1,4 +1,5 @@
 /* A stand-in libnvidia-ml.so.1. Every call reads the state file afresh; nvml.py writes it. */
+#include <signal.h>
 #include <stdatomic.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -32,6 +33,16 @@ static atomic_int references, generation, hanging, lost[MAX_DEVICES];
 static int listed[MAX_DEVICES], listed_count; /* The GPUs found at initialisation. */
 static _Thread_local State state;
 
+/* What one living process has taken of the first GPU, through the CUDA calls at the end of this file. */
+static void load_allocation(void) {
+    const char *path = getenv("CUDA_STAND_IN_STATE");
+    FILE *file = path ? fopen(path, "r") : NULL;
+    Process *p = &state.process[state.processes];
+    if (file && fscanf(file, "%u %llu", &p->pid, &p->used) == 2 && !kill(p->pid, 0))
+        state.holder[state.processes++] = 0, state.device[0].used += p->used;
+    if (file) fclose(file);
+}
+
 static void load(void) {
     char line[512];
     const char *path = getenv("NVML_STAND_IN_STATE");
@@ -48,6 +59,7 @@ static void load(void) {
         state.processes += 3 == sscanf(line, "process %d %u %llu", &state.holder[state.processes], &p->pid, &p->used);
     }
     if (file) fclose(file);
+    load_allocation();
 }
 
 static void enter(const char *function) {
@@ -192,4 +204,23 @@ int nvmlDeviceGetGpuInstanceId(uintptr_t handle, unsigned *instance) {
     DEVICE(handle);
     *instance = d->instance;
     return d->parent < 0 ? NOT_SUPPORTED : OK;
+}
+
+/* The same file is libcuda.so.1, with just enough to allocate. */
+enum { CUDA_ERROR_OUT_OF_MEMORY = 2 };
+
+int cuInit(unsigned flags) { return enter(__func__), OK; }
+int cuDeviceGet(int *device, int ordinal) { return *device = ordinal, OK; }
+int cuDevicePrimaryCtxRetain(void **context, int device) { return OK; }
+int cuCtxSetCurrent(void *context) { return OK; }
+int cuGetErrorName(int error, const char **name) { return *name = "CUDA_ERROR_OUT_OF_MEMORY", OK; }
+
+int cuMemAlloc_v2(bytes *pointer, size_t size) {
+    static bytes taken;
+    load();
+    Device *d = &state.device[0];
+    if (size > d->total - d->reserved - d->used) return CUDA_ERROR_OUT_OF_MEMORY;
+    FILE *file = fopen(getenv("CUDA_STAND_IN_STATE"), taken ? "r+" : "w"); /* Never seen empty again. */
+    fprintf(file, "%d %llu\n", getpid(), taken += size);
+    return fclose(file);
 }

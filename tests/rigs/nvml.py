@@ -9,7 +9,9 @@ It holds up to 64 GPUs and MIG devices, and 256 processes.
 """
 
 import functools
+import os
 import subprocess
+import sys
 import tempfile
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -43,6 +45,10 @@ def _library_directory():
     directory = tempfile.TemporaryDirectory(prefix="nvml-")  # Removed when this process ends.
     source, library = Path(__file__).with_suffix(".c"), Path(directory.name, "libnvidia-ml.so.1")
     subprocess.run(["gcc", "-shared", "-fPIC", "-Wall", "-Werror", "-o", library, source], check=True)
+    library.with_name("libcuda.so.1").symlink_to(library)
+    tool = library.with_name("nvidia-smi")
+    tool.write_text(f'#!/bin/sh\nexec "{sys.executable}" -I "{source.with_name("nvidia_smi.py")}" "$@"\n')
+    tool.chmod(0o755)
     return directory
 
 
@@ -57,6 +63,11 @@ class Nvml:
         }
         self._calls.touch()
         self._write()
+
+    def env_with_tools(self):
+        """With nvidia-smi on the path, and a CUDA driver through which one process can fill the first GPU."""
+        path = f"{_library_directory().name}:{os.environ['PATH']}"
+        return self.env | {"PATH": path, "CUDA_STAND_IN_STATE": str(self._state.with_name("cuda-state"))}
 
     def update(self, index, **changes):
         self.gpus[index] = replace(self.gpus[index], **changes)

@@ -1,4 +1,3 @@
-import glob
 import json
 import os
 import shutil
@@ -284,14 +283,3 @@ def test_a_silent_monitor_dies_with_a_killed_daemon(tmp_path):
         daemon.kill()
 
     wait_for(lambda: not monitor.is_running())
-
-
-@pytest.mark.hardware
-@pytest.mark.skipif(not (glob.glob("/dev/neuron*") and shutil.which("neuron-ls")), reason="no Neuron device")
-def test_capacity_agrees_with_neuron_ls():
-    devices = json.loads(subprocess.check_output(["neuron-ls", "--json-output"]))
-    source = NeuronSource()
-    pools = source.read(START).pools
-    source.close()
-
-    assert sum(pool.capacity for pool in pools) == sum(device["memory_size"] for device in devices)

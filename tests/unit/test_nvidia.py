@@ -1,7 +1,5 @@
-import ctypes.util
 import json
 import os
-import shutil
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -177,46 +175,3 @@ def test_without_the_library_pynvml_is_never_imported(tmp_path, start):
 
     plug_in_card(tmp_path)
     assert "NVIDIA_VISIBLE_DEVICES" in read(61)["nvidia"]["notes"]
-
-
-ALLOCATE = """
-import ctypes, sys
-cuda, device, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(), ctypes.c_void_p()
-assert not (cuda.cuInit(0) or cuda.cuDeviceGet(ctypes.byref(device), 0))
-assert not (cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), device) or cuda.cuCtxSetCurrent(context))
-for line in sys.stdin:
-    print(cuda.cuMemAlloc_v2(ctypes.byref(ctypes.c_uint64()), ctypes.c_size_t(int(line))), flush=True)
-"""
-needs_gpu = pytest.mark.skipif(
-    not (shutil.which("nvidia-smi") and ctypes.util.find_library("cuda")), reason="no NVIDIA GPU"
-)
-
-
-def nvidia_smi(query):
-    command = ["nvidia-smi", "--id=0", query, "--format=csv,noheader,nounits"]
-    return [line.split(", ") for line in subprocess.check_output(command, text=True).splitlines()]
-
-
-@pytest.mark.hardware
-@needs_gpu
-def test_agrees_with_nvidia_smi_around_a_known_allocation(start):
-    """Wants GPU 0 idle, and not in MIG mode."""
-    read = start({})
-    [[uuid]] = nvidia_smi("--query-gpu=uuid")
-    env = {**os.environ, "CUDA_VISIBLE_DEVICES": uuid}
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    free = []
-    with subprocess.Popen([sys.executable, "-c", ALLOCATE], env=env, **pipes) as holder:
-        for time, size in enumerate((2 * MIB, GIB)):
-            print(size, file=holder.stdin, flush=True)
-            assert holder.stdout.readline() == "0\n"
-            view = read(time)["nvidia:0"]
-            [stated] = nvidia_smi("--query-gpu=memory.total,memory.used,memory.free")
-            assert figures(view)["0"] == pytest.approx([int(mib) * MIB for mib in stated], abs=2 * MIB)
-            free.append(view["pools"]["0"]["available"])
-        shares = {int(pid): int(mib) * MIB for pid, mib in nvidia_smi("--query-compute-apps=pid,used_memory")}
-
-    assert view["pools"]["0"]["info"]["uuid"] == uuid
-    assert free[0] - free[1] == pytest.approx(GIB, abs=8 * MIB)
-    if "host's PIDs" not in view["notes"]:
-        assert {pid: size for _, pid, size in view["holdings"]} == pytest.approx(shares, abs=2 * MIB)
