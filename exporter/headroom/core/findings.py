@@ -57,8 +57,8 @@ class Finding:
             if self.pool
             else {}
         )
-        if self.pool and self.pool.unit != "bytes":
-            labels["unit"] = self.pool.unit
+        if self.pool:
+            labels |= self.pool.unit_label
         return labels | dict(self.labels)
 
 

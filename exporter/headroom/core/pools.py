@@ -7,11 +7,23 @@ from typing import Literal, NamedTuple
 
 from headroom.core.pods import PodContainer, container_named
 
-Kind = Literal["gpu", "neuron", "host", "cgroup", "volume"]
-Unit = Literal["bytes", "inodes"]
+Kind = Literal["gpu", "neuron", "host", "cgroup", "volume", "descriptors", "tasks"]
+Unit = Literal["bytes", "inodes", "descriptors", "tasks"]
 Cause = Literal[
-    "gpu_oom", "neuron_oom", "host_oom", "kv_cache", "enospc", "shm", "payload_too_large", "evicted"
+    "gpu_oom",
+    "neuron_oom",
+    "host_oom",
+    "kv_cache",
+    "enospc",
+    "shm",
+    "payload_too_large",
+    "evicted",
+    "descriptors",
+    "tasks",
 ]
+
+# Kinds that are counted. Each is also the name of its unit, and of the cause when it runs out.
+COUNTED_KINDS: tuple[Literal["descriptors", "tasks"], ...] = ("descriptors", "tasks")
 
 
 class PoolId(NamedTuple):
@@ -19,8 +31,13 @@ class PoolId(NamedTuple):
     name: str  # Stable across restarts. For people: what the pool is stands in the fields of `Pool`.
     unit: Unit = "bytes"
 
+    @property
+    def unit_label(self) -> dict[str, str]:
+        """The `unit` label, which only tells a volume's inodes from its bytes."""
+        return {"unit": self.unit} if self.unit == "inodes" else {}
+
     def __str__(self) -> str:
-        return f"{self.kind} {self.name}" + ("" if self.unit == "bytes" else f" ({self.unit})")
+        return f"{self.kind} {self.name}" + (f" ({self.unit})" if self.unit_label else "")
 
 
 HOST_MEMORY = PoolId("host", "memory")

@@ -92,7 +92,7 @@ def format_size(size: float) -> str:
 
 
 def format_amount(amount: float, unit: str) -> str:
-    """An amount of a pool, whose unit is bytes or inodes."""
+    """An amount of a pool, whose unit is bytes or something counted."""
     return format_size(amount) if unit == "bytes" else f"{amount:,.0f} {unit}"
 
 

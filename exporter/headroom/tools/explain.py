@@ -19,6 +19,8 @@ _HEADLINES: dict[Cause, str] = {
     "shm": "shared memory (/dev/shm) ran out",
     "payload_too_large": "a request was over the size limit",
     "evicted": "the kubelet evicted the pod",
+    "descriptors": "file descriptors ran out",
+    "tasks": "no more threads or processes could be started",
 }
 
 

@@ -7,7 +7,7 @@ from typing import Literal
 from headroom.core.evidence import Certainty
 from headroom.core.pools import Cause, Kind, PoolId, Unit
 
-Basis = Literal["kernel", "volume", "log"]
+Basis = Literal["kernel", "volume", "log", "count"]
 
 CAUSE_NAMES: dict[Cause, str] = {
     "gpu_oom": "GPU memory ran out",
@@ -18,6 +18,8 @@ CAUSE_NAMES: dict[Cause, str] = {
     "shm": "Shared memory ran out",
     "payload_too_large": "A message was over a size limit",
     "evicted": "The pod was evicted",
+    "descriptors": "File descriptors ran out",
+    "tasks": "A thread or process could not be started",
 }
 LOG_EVIDENCE_PREFIX = "In "
 

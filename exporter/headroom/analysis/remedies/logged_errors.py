@@ -45,6 +45,17 @@ _BY_CAUSE: dict[Cause, tuple[str, ...]] = {
         "For storage, put the model cache on a volume of its own, or raise the pod's ephemeral-storage "
         "request and limit, or the emptyDir's sizeLimit.",
     ),
+    "descriptors": (
+        "If the count only rises, files or connections are not being closed: `ls -l /proc/PID/fd` shows "
+        "which, and a higher limit only buys time.",
+        "Otherwise raise the limit: `ulimit -n`, systemd's LimitNOFILE or `docker run --ulimit nofile=N`.",
+    ),
+    "tasks": (
+        "Start fewer threads: set OMP_NUM_THREADS, OPENBLAS_NUM_THREADS and RAYON_NUM_THREADS, which default "
+        "to the host's cores in every worker. If the count only rises, threads or zombies are leaking.",
+        "Or raise the limit that `headroom status` shows to be full: `docker run --pids-limit`, systemd's "
+        "TasksMax, the kubelet's podPidsLimit or `ulimit -u`. If none is, a thread's stack found no memory.",
+    ),
 }
 _JVM_OPTIONS = "; ".join(f"{server.title}: {server.jvm_options}" for server in DECLARED if server.jvm_options)
 _BY_SIGNATURE = {

@@ -77,27 +77,33 @@ class Cgroup:
             raise
 
 
-def parse_membership(text: bytes) -> tuple[int, str] | None:
-    """The version and path of the memory cgroup, from `4:memory:/a` or `0::/a`. Hybrid hosts list both."""
+def parse_membership(text: bytes, controller: str = "memory") -> tuple[int, str] | None:
+    """A controller's cgroup version and path, from `4:memory:/a` or `0::/a`. Hybrid hosts list both."""
     unified = None
     for line in filter(None, os.fsdecode(text).split("\n")):
         _, controllers, path = line.split(":", 2)
-        if "memory" in controllers.split(","):
+        if controller in controllers.split(","):
             return 1, path
         if not controllers:
             unified = 2, path
     return unified
 
 
-def visible_chain(version: int, path: str, mounts: list[Mount], root: str = "") -> list[Cgroup]:
+def visible_chain(
+    version: int, path: str, mounts: list[Mount], root: str = "", controller: str = "memory"
+) -> list[Cgroup]:
     """The cgroup at `path`, then as many of its ancestors as these mounts show; empty if none shows it."""
-    chains = [_chain(version, path, mount, root) for mount in mounts if _is_hierarchy(mount, version)]
+    chains = [
+        _chain(version, path, mount, root) for mount in mounts if _is_hierarchy(mount, version, controller)
+    ]
     return max(chains, key=len, default=[])
 
 
-def _is_hierarchy(mount: Mount, version: int) -> bool:
+def _is_hierarchy(mount: Mount, version: int, controller: str) -> bool:
     return (
-        mount.fstype == "cgroup2" if version == 2 else mount.fstype == "cgroup" and "memory" in mount.options
+        mount.fstype == "cgroup2"
+        if version == 2
+        else mount.fstype == "cgroup" and controller in mount.options
     )
 
 
