@@ -9,6 +9,8 @@ from headroom.analysis.fit.tracker import FitAnalysis, FitView
 from headroom.analysis.forecast import Outlook
 from headroom.analysis.pools import PoolAnalysis
 from headroom.analysis.requests import RequestAnalysis, RequestsView
+from headroom.analysis.sizing.advice import PoolSize
+from headroom.analysis.sizing.tracker import SizingAnalysis
 from headroom.config.schema import Config
 from headroom.core.findings import Finding
 from headroom.core.pools import PoolId
@@ -25,6 +27,7 @@ class Assessment:
     fit: FitView
     will_fit: frozenset[PoolId]  # Filling on purpose, so that a trend says nothing.
     needs: Mapping[PoolId, int]  # The most that each pool would hold if the loads under way finished.
+    sizes: tuple[PoolSize, ...] = ()
 
 
 class Analysis:
@@ -34,6 +37,7 @@ class Analysis:
         self._fit = FitAnalysis(config.model)
         self._needs: dict[PoolId, tuple[float, int]] = {}
         self._requests = RequestAnalysis(config.requests)
+        self._sizing = SizingAnalysis()
 
     def reconfigure(self, config: Config) -> None:
         """Take new settings, and keep all that has been learnt under the others."""
@@ -52,7 +56,12 @@ class Analysis:
         fit, fit_findings, will_fit = self._fit.update(snapshot)
         pool_findings = self.pools.findings(snapshot, will_fit=will_fit)
         findings = (*fit_findings, *pool_findings, *request_findings, *_sources_down(snapshot))
-        return Assessment(outlooks, findings, requests, fit, will_fit, self._recent_needs(snapshot, fit))
+        needs, sizes = self._recent_needs(snapshot, fit), self._sizing.update(snapshot, self.pools.history)
+        return Assessment(outlooks, findings, requests, fit, will_fit, needs, sizes)
+
+    def size_now(self, snapshot: Snapshot) -> tuple[PoolSize, ...]:
+        """Follows `assess`, whose sizes may be minutes old."""
+        return self._sizing.refresh(snapshot, self.pools.history)
 
     def _recent_needs(self, snapshot: Snapshot, fit: FitView) -> dict[PoolId, int]:
         for pool, demand in fit.worst_demands().items():

@@ -10,6 +10,7 @@ import msgspec
 from headroom import __version__
 from headroom.analysis.assessment import Analysis
 from headroom.analysis.report import Report
+from headroom.analysis.sizing.advice import PoolSize
 from headroom.config.schema import Address, Config, parse_address
 from headroom.core import allocator
 from headroom.core.clock import Clock
@@ -94,6 +95,10 @@ class Daemon:
     def latest(self) -> Report:
         assert self._report is not None, "no sample has been taken yet"
         return self._report
+
+    def final_sizes(self) -> tuple[PoolSize, ...]:
+        """What to set, from all that was seen. For when `run` has returned."""
+        return self._analysis.size_now(self.latest().snapshot)
 
     def _listen(self, required: bool) -> WebServer | None:
         routes = Routes(self.latest, self._health_problem, self._clock.now, self._charts.respond)

@@ -7,7 +7,7 @@ from headroom.analysis.report import Report
 from headroom.core.facts.memory import ContainerMemory, OomKills, Pressure
 from headroom.core.pods import PodContainer, container_labels
 from headroom.core.snapshot import Snapshot
-from headroom.metrics import delivery, failures, fit, forecasts, logs, neuron, requests
+from headroom.metrics import delivery, failures, fit, forecasts, logs, neuron, requests, sizes
 from headroom.metrics.families import Family, counter, gauge, pool_labels
 
 
@@ -17,6 +17,7 @@ def families(report: Report) -> Iterator[Family]:
     yield from forecasts.families(assessment.outlooks, assessment.will_fit)
     yield from neuron.families(snapshot)
     yield from fit.families(assessment.fit)
+    yield from sizes.families(assessment.sizes)
     yield from failures.families(report)
     yield from logs.families(snapshot)
     yield from _kernel_counters(snapshot)

@@ -13,6 +13,7 @@ from headroom.analysis.fit.tracker import FitView
 from headroom.analysis.forecast import Outlook
 from headroom.analysis.report import Report
 from headroom.analysis.requests import RequestsView
+from headroom.analysis.sizing.advice import PoolSize
 from headroom.core.findings import Easing
 from headroom.core.pools import HOST_MEMORY, Pool, PoolId
 from headroom.core.snapshot import Snapshot
@@ -101,6 +102,7 @@ class Status(msgspec.Struct, frozen=True, kw_only=True):
     muted_alerts: list[
         AlertStatus
     ] = []  # They would be in `alerts`, and be sent, but for the `mute` setting.
+    sizes: list[PoolSize] | None = None  # What to set. Only an older daemon has none.
 
 
 def encode_status(status: Status) -> bytes:
@@ -126,6 +128,7 @@ def build_status(report: Report) -> Status:
         muted_alerts=[_alert(episode, report.wall_offset, muted=True) for episode in report.muted],
         watched_seconds=watched,
         warming_up=watched is not None and (watched < WARM_UP_SECONDS or report.samples < WARM_UP_SAMPLES),
+        sizes=list(report.assessment.sizes),
         fit=report.assessment.fit,
         requests=report.assessment.requests,
         sources=[

@@ -12,26 +12,23 @@ import argparse
 import json
 import os
 import sys
-from dataclasses import fields
 from pathlib import Path
-from typing import get_args
 
 from rich.console import Console
 
 from headroom.alerts.muting import Muting
 from headroom.cli import BAD_INPUT
+from headroom.cli.recording_flags import add_csv_flags, add_value_flags, read_options
 from headroom.cli.render.progress import ProgressLine
 from headroom.cli.render.replay_svg import render_svg
 from headroom.cli.render.replay_terminal import print_outcome
 from headroom.config.load import add_config_flag, load_config
 from headroom.config.thresholds import Thresholds
 from headroom.core.errors import InputError
-from headroom.core.pools import Kind
 from headroom.core.text import printable
 from headroom.core.units import flag_type, parse_duration
-from headroom.tools.replay.amounts import parse_unit
 from headroom.tools.replay.files import FileInput
-from headroom.tools.replay.inputs import parse_capacity, parse_zone, prometheus_at, replay_input
+from headroom.tools.replay.inputs import prometheus_at, replay_input
 from headroom.tools.replay.options import ReadOptions
 from headroom.tools.replay.outcome import Outcome
 from headroom.tools.replay.prometheus import QueryInput, QueryRange
@@ -41,30 +38,12 @@ from headroom.tools.replay.result import ReplayResult
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("files", nargs="*", metavar="FILE", help="CSV or Prometheus JSON; - is standard input")
-    add(
-        "--capacity",
-        type=flag_type(parse_capacity),
-        metavar="SIZE",
-        help="the limit, in place of the input's",
-    )
-    add("--available", action="store_true", help="the values are what is left, not what is used")
-    add("--unit", type=flag_type(parse_unit), help="of values that state none, such as MiB or %%")
-    add(
-        "--kind",
-        choices=get_args(Kind),
-        help="of pool; by default a volume or a GPU if its name says so, or else host",
-    )
+    add_value_flags(add)
     add_config_flag(parser)
     add("--svg", metavar="FILE", help="also draw the result in this file")
     add("--json", action="store_true", help="print one object per input")
 
-    add = parser.add_argument_group("CSV, where the file does not explain itself").add_argument
-    add("--column", dest="columns", action="append", default=[], metavar="NAME", help="usage; repeatable")
-    add("--capacity-column", metavar="NAME")
-    add("--time-column", metavar="NAME")
-    add("--date-order", choices=["dmy", "mdy", "ymd"], type=str.lower, help="how to read 01/02/03")
-    add("--decimal-mark", choices=[".", ","], metavar="MARK", help="how to read 1,234: a point or a comma")
-    add("--timezone", type=flag_type(parse_zone), metavar="ZONE", help="of dates that state none (UTC)")
+    add_csv_flags(parser)
 
     add = parser.add_argument_group("Prometheus").add_argument
     add("--prometheus", metavar="URL", help="a bearer token goes in HEADROOM_PROMETHEUS_TOKEN")
@@ -76,7 +55,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    options = ReadOptions(**{field.name: getattr(args, field.name) for field in fields(ReadOptions)})
+    options = read_options(args)
     inputs = _list_inputs(args, options)
     config = load_config(args.config)
     muting = Muting(config.mute)

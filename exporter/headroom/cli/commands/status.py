@@ -6,21 +6,15 @@ is sampled once, which shows levels but no trends.
 
 import argparse
 
-import msgspec
-
 from headroom.alerts.muting import Muting
 from headroom.alerts.state import AlertState
 from headroom.analysis.assessment import Analysis
 from headroom.analysis.report import Report
+from headroom.cli.daemon_status import STATUS_PATH, fetch_status
 from headroom.cli.render.status import print_status
 from headroom.config.load import add_config_flag, load_config
-from headroom.core.errors import InputError
-from headroom.core.fetch import fetch
-from headroom.core.text import url_origin
 from headroom.sources.sampler import sample_once
 from headroom.web.status import Status, build_status, encode_status
-
-STATUS_PATH = "/api/v1/status"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    status = _fetch_status(args.url) if args.url else _sample_status(args)
+    status = fetch_status(args.url) if args.url else _sample_status(args)
     if args.json:
         print(encode_status(status).decode())
     else:
@@ -45,12 +39,3 @@ def _sample_status(args: argparse.Namespace) -> Status:
     alerts = AlertState()
     alerts.update(snapshot, assessment.findings, Muting(config.mute).covers)
     return build_status(Report(snapshot, assessment, tuple(alerts.firing()), muted=tuple(alerts.muted())))
-
-
-def _fetch_status(url: str) -> Status:
-    url = url if "://" in url else f"http://{url}"
-    base = url.rstrip("/").removesuffix(STATUS_PATH).removesuffix("/metrics")
-    try:
-        return msgspec.json.decode(fetch(base + STATUS_PATH), type=Status)
-    except msgspec.DecodeError:
-        raise InputError(f"{url_origin(url)} answered, but not as headroom does") from None

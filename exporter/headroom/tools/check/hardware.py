@@ -73,6 +73,11 @@ def _gpus() -> Mapping[str, Card]:
     }
 
 
+def gpu_sizes() -> Mapping[str, int]:
+    """Each card's memory in bytes, by its usual name."""
+    return {row["name"]: int(row["memory_mib"]) * MIB for row in _rows("gpus.csv")}
+
+
 @cache
 def instance_types() -> Mapping[str, InstanceType]:
     types = {}

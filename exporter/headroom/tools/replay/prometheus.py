@@ -6,15 +6,18 @@ import re
 import time
 import urllib.error
 import urllib.request
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
+import ijson
 import msgspec
 
 from headroom.core.errors import InputError
 from headroom.core.fetch import FetchError, build_request, open_request
 from headroom.core.units import DAY, format_duration, parse_duration
+from headroom.tools.replay.json_events import Readable, json_events
 from headroom.tools.replay.matrix import MatrixReader
 from headroom.tools.replay.names import Role, role_of_query
 from headroom.tools.replay.options import ReadOptions
@@ -23,6 +26,7 @@ from headroom.tools.replay.times import Times
 
 POINTS_PER_REQUEST = 10_000  # Prometheus refuses more than 11,000 for a series.
 MAX_POINTS = 10_000_000
+MAX_SERIES = 200_000
 _HOW_TO_SIGN_IN = "put user:password@ in the URL, or set HEADROOM_PROMETHEUS_TOKEN"
 TIMEOUT_SECONDS = 130  # Just above Prometheus's own limit on a query, whose message says more.
 
@@ -46,11 +50,16 @@ class QueryRange:
 
     @classmethod
     def parse(
-        cls, start: str | None, end: str | None, step: float | None, options: ReadOptions
+        cls,
+        start: str | None,
+        end: str | None,
+        step: float | None,
+        options: ReadOptions,
+        length: float = 7 * DAY,
     ) -> "QueryRange":
         now = float(int(time.time()))
         last = _parse_time("--end", end, now, options) if end else now
-        first = _parse_time("--start", start, now, options) if start else last - 7 * DAY
+        first = _parse_time("--start", start, now, options) if start else last - length
         if step is None:
             # Finer than Prometheus scrapes adds nothing, and a month should not take many requests.
             step = 15 * max(math.ceil((last - first) / 15 / 50_000), 1)
@@ -94,21 +103,39 @@ class Prometheus:
     def fetch(self, query: str, span: QueryRange, reader: MatrixReader) -> Iterator[float]:
         """Yield the share that is done, after each request."""
         for start, end in span.pieces():
-            asked = {"query": query, "start": f"{start:.3f}", "end": f"{end:.3f}", "step": f"{span.step:.3f}"}
-            parameters = urlencode({**dict(parse_qsl(self._address.query)), **asked})
-            url = self._address._replace(path=f"{self._path}/api/v1/query_range", query=parameters).geturl()
-            try:
-                with open_request(build_request(url, headers=self._headers), TIMEOUT_SECONDS) as reply:
-                    if reply.headers.get_content_type() == "text/html":
-                        raise FetchError(url, "answered with a web page; is it a login, or another server?")
-                    reader.read(reply)
-            except urllib.error.HTTPError as error:
-                raise FetchError(url, _explain(error)) from None
-            except OSError as error:
-                raise FetchError(url, str(getattr(error, "reason", error))) from None
-            except (http.client.HTTPException, ValueError):  # Their messages quote the URL or the header.
-                raise FetchError(url, "the request failed; check the URL, and any token") from None
+            with self._ask(query, start, end, span.step) as reply:
+                reader.read(reply)
             yield (end - span.start) / (span.end - span.start)
+
+    def series(
+        self, query: str, span: QueryRange
+    ) -> Iterator[tuple[Mapping[str, str], list[tuple[float, int]]]]:
+        """Each series' labels and whole values, one at a time, for a span that one request holds."""
+        with self._ask(query, span.start, span.end, span.step) as reply:
+            try:
+                for count, series in enumerate(ijson.items(json_events(reply), "data.result.item")):
+                    if count == MAX_SERIES:
+                        raise InputError(f"there are more than {MAX_SERIES:,} series; select fewer")
+                    yield dict(series["metric"]), [(float(t), round(float(v))) for t, v in series["values"]]
+            except (ijson.JSONError, KeyError, TypeError, ValueError, OverflowError):
+                raise InputError("the answer is not that of a Prometheus range query") from None
+
+    @contextmanager
+    def _ask(self, query: str, start: float, end: float, step: float) -> Iterator[Readable]:
+        asked = {"query": query, "start": f"{start:.3f}", "end": f"{end:.3f}", "step": f"{step:.3f}"}
+        parameters = urlencode({**dict(parse_qsl(self._address.query)), **asked})
+        url = self._address._replace(path=f"{self._path}/api/v1/query_range", query=parameters).geturl()
+        try:
+            with open_request(build_request(url, headers=self._headers), TIMEOUT_SECONDS) as reply:
+                if reply.headers.get_content_type() == "text/html":
+                    raise FetchError(url, "answered with a web page; is it a login, or another server?")
+                yield reply
+        except urllib.error.HTTPError as error:
+            raise FetchError(url, _explain(error)) from None
+        except OSError as error:
+            raise FetchError(url, str(getattr(error, "reason", error))) from None
+        except (http.client.HTTPException, ValueError):  # Their messages quote the URL or the header.
+            raise FetchError(url, "the request failed; check the URL, and any token") from None
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,5 +1,6 @@
 """Joins a recording's streams into series: usage, with the capacity that goes with it."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -14,6 +15,7 @@ from headroom.tools.replay.recording import Recording
 
 # Pools count whole bytes. Percentages and bare small numbers are replayed as shares of a pool of this size.
 NOMINAL_CAPACITY = 100 * GIB
+NO_CAPACITY = MAX_BYTES
 
 _ValueAt = Callable[[float], float]
 
@@ -29,6 +31,7 @@ class Series:
     start: float
     end: float
     in_bytes: bool  # Otherwise only its shares mean anything.
+    scale: float = 1  # What the input's values were multiplied by.
 
 
 def list_names(streams: Sequence[object]) -> str:
@@ -37,7 +40,8 @@ def list_names(streams: Sequence[object]) -> str:
     return ", ".join(repr(str(stream)[:120]) for stream in streams[:5]) + more
 
 
-def join_series(recording: Recording, options: ReadOptions) -> list[Series]:
+def join_series(recording: Recording, options: ReadOptions, needs_capacity: bool = True) -> list[Series]:
+    """Without `needs_capacity`, usage that has none is given `NO_CAPACITY`."""
     streams = [stream for stream in recording.streams if stream.count]
     if not streams:
         raise InputError("there are no samples")
@@ -53,6 +57,8 @@ def join_series(recording: Recording, options: ReadOptions) -> list[Series]:
         remainder = _only_partner(stream, remainders, measured) if stream.role == "used" else None
         if capacity or remainder or options.capacity or stream.unit == PERCENT:
             joined.append(_join(recording, stream, capacity, remainder, options))
+        elif stream.role == "used" and not needs_capacity:
+            joined.append(_without_capacity(recording, stream, options))
         else:
             unbounded.append(stream)
     if not joined:
@@ -145,7 +151,18 @@ def _join(
     )
     if limit is None and left is None:
         raise InputError(f"no capacity is given for {list_names([stream])}; add one, like --capacity 16GiB")
-    samples = _samples(recording, stream, limit, left, 1 if in_bytes else NOMINAL_CAPACITY / largest)
+    scale = 1 if in_bytes else NOMINAL_CAPACITY / largest
+    samples = _samples(recording, stream, limit, left, scale)
+    return Series(str(stream), options.kind or kind_of(stream), samples, count, start, end, in_bytes, scale)
+
+
+def _without_capacity(recording: Recording, stream: Stream, options: ReadOptions) -> Series:
+    start, end, count, most = recording.extent(stream)
+    _refuse_serial_dates(start, end, count)
+    samples = (
+        (time, math.ceil(used), NO_CAPACITY, NO_CAPACITY) for time, used in recording.read(stream, "max")
+    )
+    in_bytes = most >= MIB or stream.unit == 1
     return Series(str(stream), options.kind or kind_of(stream), samples, count, start, end, in_bytes)
 
 

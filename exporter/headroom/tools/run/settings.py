@@ -29,6 +29,7 @@ def flag_parser(description: str | None = None) -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     add_flags(parser)
+    parser.add_argument("--size", action="store_true", help="when it ends, print what `headroom size` would")
     return parser
 
 

@@ -1,5 +1,6 @@
 """The daemon's process under `headroom run`. The wrapper's messages arrive on its standard input."""
 
+import contextlib
 import logging
 import signal
 import sys
@@ -13,7 +14,7 @@ from headroom.core.snapshot import Snapshot
 from headroom.core.text import printable
 from headroom.daemon.loop import Daemon
 from headroom.sources.base import Reading, Source, SourceError
-from headroom.tools.run.settings import usable_settings
+from headroom.tools.run.settings import flag_parser, usable_settings
 from headroom.tools.run.source import CommandSource
 
 UNSEARCHED_OUTPUT = "output to this terminal is not searched for errors; add `2>&1 | cat` to have it searched"
@@ -66,6 +67,17 @@ def watch(command: WrappedCommand, flags: list[str], output_searched: bool = Tru
 
     threading.Thread(target=listen, name="headroom-command", daemon=True).start()
     daemon.run(require_port=False)
+    if flag_parser().parse_args(flags).size:
+        _print_sizes(daemon)
+
+
+def _print_sizes(daemon: Daemon) -> None:
+    from headroom.tools.size.gpus import with_smaller_gpu
+    from headroom.tools.size.text import describe_sizes
+
+    sizes = [with_smaller_gpu(size) for size in daemon.final_sizes()]
+    with contextlib.suppress(OSError):  # Nobody may be reading.
+        print(f"headroom: what to set, from this run\n{describe_sizes(sizes, 'kubernetes')}", file=sys.stderr)
 
 
 if __name__ == "__main__":

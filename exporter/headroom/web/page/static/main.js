@@ -5,7 +5,7 @@ import { html, update } from "./dom.js";
 import { moment, poolKey } from "./format.js";
 import { poolCards } from "./pools.js";
 import { alertCards, failureCard, isRecent, mutedList } from "./reports.js";
-import { modelTable, requestTable, sourceTable, workerTable } from "./tables.js";
+import { modelTable, requestTable, sizeTable, sourceTable, workerTable } from "./tables.js";
 import { verdict } from "./verdict.js";
 
 const REFRESH_MS = 1000;
@@ -96,6 +96,7 @@ function sections() {
     section("models", "Models", modelTable(status.fit)),
     section("workers", "Workers", workerTable(status.workers)),
     section("requests", "Request sizes", requestTable(status.requests, status.alerts)),
+    section("sizes", "What to set", sizeTable(status.sizes)),
     section("sources", "Sources", sourceTable(status.sources)),
   ];
 }

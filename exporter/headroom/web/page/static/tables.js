@@ -1,8 +1,8 @@
-// Workers, model demand, request limits and sources.
+// Workers, model demand, request limits, sizes and sources.
 
 import { meter } from "./chart.js";
 import { html, prose } from "./dom.js";
-import { count, percent, poolName, range, size } from "./format.js";
+import { count, percent, plural, poolName, range, size } from "./format.js";
 
 const UNKNOWN = "unknown";
 const VERDICTS = { fits: "good", tight: "warning", does_not_fit: "critical", unknown: "unknown" };
@@ -83,6 +83,18 @@ export function requestTable({ endpoints, configured_by: origin }, alerts) {
     ]),
   );
 }
+
+export const sizeTable = (sizes) =>
+  table(
+    ["Pool", "Size now", "Request", "Needs", "Confidence"],
+    sizes.map((pool) => [
+      [html("p", { class: "prose" }, html("bdi", {}, poolName(pool))), note(pool.basis)],
+      [pool.capacity_bytes === null ? "no limit" : size(pool.capacity_bytes), note(pool.max_workers !== null && `room for ${plural(pool.max_workers, "worker")}`)],
+      pool.request_bytes === null ? "–" : size(pool.request_bytes),
+      sizeIfKnown(pool.limit_bytes),
+      pool.confidence,
+    ]),
+  );
 
 // Only those with something to say: the rest would bury them.
 export const sourceTable = (sources) =>

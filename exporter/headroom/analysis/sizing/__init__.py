@@ -1,0 +1,1 @@
+"""Turns observed usage into the request and the limit to set."""

@@ -1,0 +1,1 @@
+"""`headroom size`: its inputs, its text and its patches."""
