@@ -43,8 +43,8 @@ def test_a_daemon_and_its_prometheus_remember_a_burst(serve, prometheus, spawn):
     assert pool["peak_bytes"] <= pool["request_bytes"] < pool["limit_bytes"]
     assert pool["confidence"] == "low"
     assert running.metric("headroom_suggested_limit_bytes", pool=pool["pool"]) > pool["peak_bytes"]
-    server.value('headroom_peak_used_bytes{kind="host"}')
-    [host] = running.wait_for(lambda: [p for p in sizes("--prometheus", server.url) if p["kind"] == "host"])
+    server.value('headroom_peak_used_bytes{kind="host"} offset 2s')
+    [host] = [p for p in sizes("--prometheus", server.url) if p["kind"] == "host"]
     assert host["workload"] == running.url.removeprefix("http://")
 
 
