@@ -22,6 +22,7 @@ pytest_plugins = [
     "rigs.namespace",
     "rigs.processes",
     "rigs.prometheus",
+    "rigs.sandbox",
     "rigs.tiers",
 ]
 

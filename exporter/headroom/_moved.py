@@ -255,6 +255,7 @@ MOVED: tuple[tuple[str, str, str], ...] = (
     ("sources.requests", "sources.requests.source", "Requests:RequestsSource"),
     ("sources.volumes", "sources.volumes.source", "MAX_VOLUMES MAX_LINKS VolumeSource VolumesSource"),
     ("sources.worker_names", "sources.workers.names", ""),
+    ("sources.worker_names", "sources.workers.programs", "MAX_PROGRAM_NAMES"),
     ("sources.worker_names", "core.workers", "CHILDREN_SUFFIX"),
     ("sources.worker_names", "sources.workers.names", "Roster:WorkerRegistry"),
     ("sources.workers", "sources.workers.source", "PSS_PERIOD_SECONDS PSS_CPU_SHARE PssSource"),

@@ -30,6 +30,7 @@ class Snapshot:
     shares: Mapping[PoolId, Mapping[str, int]] = field(default_factory=dict)  # Bytes by worker name.
     sources: Mapping[str, SourceHealth] = field(default_factory=dict)
     facts: tuple[Fact, ...] = ()
+    device_pids: frozenset[int] = frozenset()  # The processes on accelerators, workers or not.
 
     def facts_of(self, kind: type[FactType]) -> list[FactType]:
         return [fact for fact in self.facts if isinstance(fact, kind)]

@@ -27,6 +27,7 @@ class Worker:
     slot: str | None = None  # Its port, rank, instance or number within the role.
     container: PodContainer | None = None  # Known only on a node.
     helpers_of: str | None = None  # If it is a worker's helpers, the name of that worker.
+    unrecognised: bool = False  # No server and no setting names it: it is listed for what it holds.
 
     def __post_init__(self) -> None:
         if not self.role:

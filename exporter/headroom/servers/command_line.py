@@ -46,6 +46,10 @@ def parse_command(argv: Sequence[str]) -> CommandLine:
     return _python_target(command.args) if _PYTHON.fullmatch(command.program) else command
 
 
+def is_python(argv: Sequence[str]) -> bool:
+    return bool(argv and _PYTHON.fullmatch(_file(argv).program))
+
+
 def _file(argv: Sequence[str]) -> CommandLine:
     return CommandLine(argv[0].rpartition("/")[2], argv[0], argv[1:])
 

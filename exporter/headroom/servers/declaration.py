@@ -21,6 +21,9 @@ class Role:
     slot: str | None = None  # A port, rank or instance that the command line states. Else it is numbered.
     launcher: bool = False  # Starts or fronts the workers, and holds no model itself.
     slot_variable: str | None = None  # The environment variable that holds the slot instead.
+    # The user's own name for what it serves, which goes before the slot. Only a plain word is used.
+    deployment: str | None = None
+    starter: "Role | None" = None  # The role of the Python script that started it, which has no known name.
 
 
 # Given a process's command line and the role of the nearest worker above it: its role, or None.

@@ -29,7 +29,7 @@ class Allotted:
                 names = os.listdir(f"{self._proc}/{worker.pid}/root/dev")
             except PermissionError:
                 # An exiting process is hidden too, which matters only while nothing is known.
-                if not numbers:
+                if not numbers and not worker.unrecognised:
                     raise SourceError(
                         f"the devices of {worker.name} are hidden; run as the same user, or set devices: all"
                     ) from None

@@ -16,6 +16,7 @@ import psutil
 from headroom.sources.base import SourceError
 
 TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 EXITED = (errno.ENOENT, errno.ESRCH, errno.EINVAL)  # What the files of a process that has exited give.
 MAX_ARGV_BYTES = 128 * 1024
 MAX_ARGUMENTS = 1024  # Each costs 50 bytes besides its text, and xargs passes tens of thousands.
@@ -39,6 +40,7 @@ class Stat:
     parent: int
     start_ticks: int  # With the PID, identifies a process for good.
     kernel_thread: bool
+    rss: int = 0
 
 
 def read_bytes(path: str | Path, limit: int = 64 * 2**20) -> bytes:
@@ -84,6 +86,7 @@ def parse_stat(text: bytes) -> Stat:
         parent=int(fields[1]),
         start_ticks=int(fields[19]),
         kernel_thread=bool(int(fields[6]) & _KERNEL_THREAD_FLAG),
+        rss=int(fields[21]) * PAGE_BYTES if len(fields) > 21 else 0,
     )
 
 
@@ -109,6 +112,11 @@ def environment(proc: Path, pid: int) -> dict[str, str]:
 def rss(proc: Path, pid: int) -> int:
     """Resident bytes; zero for a process that has exited and is not yet reaped."""
     return _query(proc, pid, psutil.Process.memory_info).rss
+
+
+def rss_of_any(proc: Path, pid: int) -> int:
+    """Resident bytes, for a look at every process: psutil would first build an object for each."""
+    return int(b"".join(read_bytes(f"{proc}/{pid}/statm", 1).split()[1:2])) * PAGE_BYTES
 
 
 def shared_rss(proc: Path, pid: int) -> int:

@@ -198,6 +198,7 @@ def _assemble(all_scheduled: list[_ScheduledSource], now: float) -> Snapshot:
         shares=_shares(workers, readings),
         sources=sources,
         facts=facts,
+        device_pids=frozenset(holding.pid for reading in readings for holding in reading.holdings),
     )
 
 

@@ -98,7 +98,10 @@ class LoadProgress:
         if own := self._share(room.pool):
             return own
         pool = self.snapshot.pools[room.pool]
-        others = sum(self.snapshot.shares.get(room.pool, {}).values())
+        # With no server in sight, an unrecognised process may be the one that loads the model.
+        maybe_own = {w.name for w in self.snapshot.workers if w.unrecognised and not self.members}
+        shares = self.snapshot.shares.get(room.pool, {})
+        others = sum(size for name, size in shares.items() if name not in maybe_own)
         return max(
             0, pool.used - pool.parts.get("reserved", 0) - max(others, self.baseline.get(room.pool, 0))
         )

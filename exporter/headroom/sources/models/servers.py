@@ -3,9 +3,9 @@
 import os
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from headroom.core.launch import Launch, Plan
@@ -45,6 +45,7 @@ class RunningServer:
     model: Place | None = None
     visible_gpus: str | None = None
     note: str | None = None
+    unrecognised: bool = False  # It is taken for a server only because it has a model open.
 
     def at(self, path: str | Path) -> Place:
         return Place(os.path.normpath(os.path.join(self.home.path, path)), self.home.root, self.home.pid)
@@ -100,15 +101,25 @@ def _read(proc: Path, name: str, worker: Worker, started: dict[int, float]) -> R
     return RunningServer(name, launch, started, bare.home, model, _visible_gpus(environment), note)
 
 
-def _top(proc: Path, worker: Worker, by_pid: dict[int, Worker]) -> Worker:
-    """The first process of the same server."""
-    top, pid = worker, worker.pid
+def _workers_above(proc: Path, pid: int, by_pid: dict[int, Worker]) -> Iterator[Worker]:
     with suppress(OSError, ValueError):
         for _ in range(_MAX_ANCESTORS):
             pid = procfs.stat(proc, pid).parent
-            if pid in by_pid and by_pid[pid].server == worker.server:
-                top = by_pid[pid]
-    return top
+            if pid in by_pid:
+                yield by_pid[pid]
+
+
+def _top(proc: Path, worker: Worker, by_pid: dict[int, Worker]) -> Worker:
+    """The first process of the same server."""
+    return [worker, *(w for w in _workers_above(proc, worker.pid, by_pid) if w.server == worker.server)][-1]
+
+
+def _with_open_model(server: RunningServer, members: list[Worker], paths: Mapping[int, str]) -> RunningServer:
+    found = [paths[w.pid] for w in sorted(members, key=lambda w: -w.rss) if w.pid in paths]
+    if server.model or not found:
+        return server
+    launch = replace(server.launch, one_model=server.launch.one_model and len(set(found)) == 1)
+    return replace(server, model=server.at(found[0]), launch=launch, unrecognised=members[0].unrecognised)
 
 
 def _may_name_model(worker: Worker) -> bool:
@@ -116,14 +127,23 @@ def _may_name_model(worker: Worker) -> bool:
     return server is not None and server.children_name_model
 
 
-def find_servers(proc: Path, workers: Sequence[Worker]) -> list[RunningServer]:
+def find_servers(
+    proc: Path, workers: Sequence[Worker], open_models: Mapping[int, str] | None = None
+) -> list[RunningServer]:
+    """`open_models` are the paths of the models that processes have open, by PID."""
+    open_models = open_models or {}
     by_pid, by_name = {w.pid: w for w in workers}, {w.name: w for w in workers}
-    unrecognised = next((w for w in workers if w.server is None and not w.helpers_of), None)
+    first_named = next((w for w in workers if not (w.server or w.helpers_of or w.unrecognised)), None)
     groups: dict[str, list[Worker]] = defaultdict(list)
     for worker in workers:
         owner = by_name.get(worker.helpers_of or worker.name, worker)
-        top = _top(proc, owner, by_pid) if owner.server else unrecognised or owner
-        groups[top.name].append(worker)
+        if owner.unrecognised:  # It belongs to the server that started it, if any did.
+            above = (w for w in _workers_above(proc, owner.pid, by_pid) if not w.unrecognised)
+            owner = next((by_name.get(w.helpers_of or w.name, w) for w in above), owner)
+        if not owner.unrecognised:
+            groups[(_top(proc, owner, by_pid) if owner.server else first_named or owner).name].append(worker)
+        elif owner.pid in open_models:
+            groups[owner.name].append(worker)
 
     servers = []
     for name, members in groups.items():
@@ -133,5 +153,6 @@ def find_servers(proc: Path, workers: Sequence[Worker]) -> list[RunningServer]:
                 started[worker.pid] = procfs.stat(proc, worker.pid).start_ticks / procfs.TICKS_PER_SECOND
         server = _read(proc, name, by_name[name], started)
         below = (_read(proc, name, w, started) for w in members if _may_name_model(w))
-        servers.append(server if server.model else next((s for s in below if s.model), server))
+        server = server if server.model else next((s for s in below if s.model), server)
+        servers.append(_with_open_model(server, members, open_models))
     return servers

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,9 +11,11 @@ from headroom.core.facts.models import MODELS_SOURCE, Load, LoadProcess, Room, W
 from headroom.core.launch import Launch, Plan
 from headroom.core.snapshot import Snapshot
 from headroom.core.weights import Model
+from headroom.core.workers import Worker
 from headroom.servers.registry import SERVERS
 from headroom.sources import procfs
 from headroom.sources.base import Reading, Source
+from headroom.sources.models.open_models import OpenModels
 from headroom.sources.models.reads import OVERDUE_SECONDS, FolderState, ModelKey, ModelReads
 from headroom.sources.models.servers import Place, RunningServer, find_servers
 from headroom.sources.volumes.mounts import volume_of
@@ -76,6 +78,7 @@ class ModelsSource(Source):
         self._proc, self._config = proc, config
         self._processes: list[tuple[int, tuple[str, ...]]] = []
         self._servers: list[RunningServer] = []
+        self._open_models = OpenModels(proc)
         self._reads = ModelReads()
         self._closed = threading.Event()
         # The size of the model that each target has received in full.
@@ -84,8 +87,7 @@ class ModelsSource(Source):
     def read(self, latest: Snapshot) -> Reading:
         if not latest.sources:
             return Reading()  # Until the workers are known, a loaded model would look like a waiting one.
-        if (processes := [(worker.pid, worker.argv) for worker in latest.workers]) != self._processes:
-            self._processes, self._servers = processes, find_servers(self._proc, latest.workers)[:MAX_SERVERS]
+        self._find_servers(latest.workers)
         candidates = self._candidates(latest)
         self._follow(candidates, latest)
         # A server is left out until its model is read: a model that seemed to arrive later would look like
@@ -104,6 +106,15 @@ class ModelsSource(Source):
         self._closed.set()
         self._reads.close()
 
+    def _find_servers(self, workers: Sequence[Worker]) -> None:
+        if (processes := [(worker.pid, worker.argv) for worker in workers]) != self._processes:
+            self._processes = processes
+            self._servers = find_servers(self._proc, workers, self._open_models.by_pid)[:MAX_SERVERS]
+        # Each process of a server that names no model is looked at, since they may hold different ones.
+        named = {pid for s in self._servers if s.launch.model for pid in s.started}
+        if self._open_models.update(workers, [worker for worker in workers if worker.pid not in named]):
+            self._servers = find_servers(self._proc, workers, self._open_models.by_pid)[:MAX_SERVERS]
+
     def _candidates(self, latest: Snapshot) -> list[tuple[RunningServer, list[Place]]]:
         """Each server, with the places where its model may be. The likeliest gets the configured settings."""
         config, rss = self._config, {worker.pid: worker.rss for worker in latest.workers}
@@ -115,6 +126,8 @@ class ModelsSource(Source):
             return named, server.launch.plan.server not in _MAY_SERVE_NO_MODEL, server.model is not None, size
 
         main, *others = sorted(self._servers, key=likelihood, reverse=True) or [_NO_SERVER]
+        if own and main.unrecognised and main.model and main.model.path != own.path:
+            main, others = _NO_SERVER, [main, *others]
         main = replace(main, model=own or main.model, launch=_configured(main.launch, config))
         candidates = [(server, [server.model] if server.model else []) for server in (main, *others)]
         if not any(places for _, places in candidates):

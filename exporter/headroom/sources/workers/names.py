@@ -3,19 +3,17 @@
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from headroom.config.workers import WORKER_NAME, Workers
-from headroom.servers.command_line import parse_command
+from headroom.config.workers import Workers
+from headroom.servers.command_line import is_python
 from headroom.servers.declaration import Role
 from headroom.servers.registry import recognise
-from headroom.sources.workers.processes import Process
+from headroom.sources.workers.processes import Identity, Process
+from headroom.sources.workers.programs import Vocabulary, program_name
 
-MAX_PROGRAM_NAMES = 64  # Further programs in a watched tree are all called "process".
 MATCHED_END_LENGTH = 2048  # Of each end of a command line. A pattern holds the interpreter while it runs.
-
-Identity = tuple[int, int]
 
 
 @dataclass(slots=True)
@@ -28,6 +26,7 @@ class Member:
     name: str = ""
     helpers: list[int] = field(default_factory=list)
     slot: str | None = None
+    unrecognised: bool = False  # It is a worker only for what it holds.
 
 
 class WorkerRegistry:
@@ -40,7 +39,8 @@ class WorkerRegistry:
         self._in_tree: set[Identity] = set()
         self._members: dict[Identity, Member] = {}
         self._roles: dict[Process, Role | None] = {}
-        self._program_names: set[str] = set()
+        self._starters: dict[Identity, Role] = {}
+        self._programs, self._deployments = Vocabulary(), Vocabulary()
         self.unlisted = 0
 
     def update(
@@ -48,11 +48,14 @@ class WorkerRegistry:
         processes: Mapping[int, Process],
         own_pid: int,
         container_of: Callable[[int], str] = lambda _: "",
+        large: Collection[Identity] = (),
     ) -> list[Member]:
-        """Every worker, each parent before its children."""
+        """Every worker, each parent before its children. Those in `large` are workers whatever they run."""
         if self._roots is None:
             self._roots = {processes[pid].identity for pid in self._settings.pids if pid in processes}
-        members = self._select(processes, own_pid, self._roots)
+        members = self._select(processes, own_pid, self._roots, large)
+        if self._find_starters(members, processes):
+            members = self._select(processes, own_pid, self._roots, large)
         for member in members:
             member.container = container_of(member.process.pid)
         self._name(members)
@@ -61,7 +64,7 @@ class WorkerRegistry:
 
     def inherit(self, previous: "WorkerRegistry") -> None:
         """Keep the names, and the trees that are still asked for. Every role is decided afresh."""
-        self._members = previous._members
+        self._members, self._starters = previous._members, previous._starters
         if self._settings.pids == previous._settings.pids:
             self._roots, self._in_tree = previous._roots, previous._in_tree
 
@@ -73,7 +76,27 @@ class WorkerRegistry:
         alive = {pid for pid, _ in self._in_tree}
         return [pid for pid in self._settings.pids if pid not in alive]
 
-    def _select(self, processes: Mapping[int, Process], own_pid: int, roots: set[Identity]) -> list[Member]:
+    def _find_starters(self, members: list[Member], processes: Mapping[int, Process]) -> bool:
+        """Note the processes that are known by a child of theirs. Return whether any is new."""
+        before = self._starters
+        self._starters = {m.process.identity: m.role for m in members if m.process.identity in before}
+        of_servers = {member.process.pid for member in members if member.role.server}
+        for member in members:
+            parent, known = processes.get(member.process.parent), self._members.get(member.process.identity)
+            if not (member.role.starter and parent) or parent.pid in of_servers:
+                continue
+            # An orphan's next parent did not start it.
+            if is_python(parent.argv) and not (known and known.process.parent != parent.pid):
+                self._starters[parent.identity] = member.role.starter
+        return bool(self._starters.keys() - before.keys())
+
+    def _select(
+        self,
+        processes: Mapping[int, Process],
+        own_pid: int,
+        roots: set[Identity],
+        large: Collection[Identity],
+    ) -> list[Member]:
         children: defaultdict[int | None, list[Process]] = defaultdict(list)
         for process in sorted(processes.values(), key=lambda p: (p.start_ticks, p.pid), reverse=True):
             children[process.parent if process.parent in processes else None].append(process)
@@ -82,6 +105,7 @@ class WorkerRegistry:
         in_tree: set[Identity] = set()
         roles: dict[Process, Role | None] = {}
         self.unlisted = 0
+        own = {own_pid}  # headroom and its descendants, which are not listed for their size.
         pending: list[tuple[Process, Member | None, bool]] = [(p, None, False) for p in children[None]]
         while pending:
             process, owner, wanted = pending.pop()
@@ -89,13 +113,20 @@ class WorkerRegistry:
             wanted = wanted or process.identity in roots or process.identity in self._in_tree
             if wanted:
                 in_tree.add(process.identity)
+            if process.parent in own:
+                own.add(process.pid)
             if process.pid == own_pid:
                 owner, wanted = None, False
             else:
                 role = roles[process] = self._role(process, owner, wanted)
+                is_large = process.identity in large and process.pid not in own
+                # A worker's fork, such as a data loader, is large by the pages that it shares.
+                if unrecognised := is_large and not (role or (owner and owner.process.argv == process.argv)):
+                    role = Role("", self._program_name(process, processes))
                 if role and len(members) < self._settings.limit:
-                    owner = Member(process, role)
-                    members.append(owner)
+                    members.append(Member(process, role, unrecognised=unrecognised))
+                    # Such a process may have any number of children that have nothing to do with it.
+                    owner = owner if unrecognised else members[-1]
                 elif role:
                     self.unlisted += 1
                 elif owner:
@@ -106,7 +137,9 @@ class WorkerRegistry:
 
     def _role(self, process: Process, owner: Member | None, wanted: bool) -> Role | None:
         known = self._members.get(process.identity)
-        if known and known.process.argv == process.argv and self._roles:
+        if process.identity in self._starters:
+            return self._from_patterns(process) or self._starters[process.identity]
+        if known and not known.unrecognised and known.process.argv == process.argv and self._roles:
             return known.role  # Even if its launcher has died.
         if not owner and not wanted and process in self._roles:
             return self._roles[process]
@@ -116,7 +149,7 @@ class WorkerRegistry:
         may_be_server = wanted or under_server or self._settings.discover
         if may_be_server and (role := recognise(process.argv, under_server)):
             return role
-        return Role("", self._program_name(process)) if wanted and not under_server else None
+        return Role("", self._program_name(process, {})) if wanted and not under_server else None
 
     def _from_patterns(self, process: Process) -> Role | None:
         for pattern in self._settings.patterns:
@@ -128,16 +161,8 @@ class WorkerRegistry:
                 return Role("", pattern.name)
         return None
 
-    def _program_name(self, process: Process) -> str:
-        # A title that a process gave itself may hold anything, a secret included.
-        candidates = (
-            parse_command(process.argv).program,
-            re.sub(r"[^A-Za-z0-9_.-]+", "_", process.name).strip("_.-"),
-        )
-        name = next((name for name in candidates if re.fullmatch(WORKER_NAME, name)), "process")
-        if len(self._program_names) < MAX_PROGRAM_NAMES:
-            self._program_names.add(name)
-        return name if name in self._program_names else "process"
+    def _program_name(self, process: Process, processes: Mapping[int, Process]) -> str:
+        return self._programs.admit(program_name(process, processes)) or "process"
 
     def _name(self, members: list[Member]) -> None:
         for member in members:
@@ -155,13 +180,15 @@ class WorkerRegistry:
     def _names_for(self, member: Member) -> Iterator[tuple[str, str | None]]:
         """The names that a member could take, best first, each with the slot that it states."""
         role = member.role
-        slot = role.slot
+        slot, stem = role.slot, role.name
+        if deployment := self._deployments.admit(role.deployment):
+            stem = f"{stem}-{deployment}"
         if slot is None and role.slot_variable:
             value = self._read_variable(member.process.pid, role.slot_variable) or ""
             slot = value if re.fullmatch(r"[0-9]{1,4}", value) else None
         if slot is None and not role.launcher:
-            return ((f"{role.name}-{number}", str(number)) for number in itertools.count())
-        name = role.name if slot is None else f"{role.name}-{slot}"
+            return ((f"{stem}-{number}", str(number)) for number in itertools.count())
+        name = stem if slot is None else f"{stem}-{slot}"
         return itertools.chain([(name, slot)], ((f"{name}.{number}", slot) for number in itertools.count(2)))
 
 

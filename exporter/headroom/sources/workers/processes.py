@@ -5,6 +5,7 @@ import math
 import os
 import time
 from collections.abc import Container
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +15,8 @@ RELIST_SECONDS = 5.0
 MIN_RECHECK_SECONDS = 0.2
 WATCHED_RECHECK_SECONDS = 10.0
 UNRELATED_RECHECK_SECONDS = 120.0
+
+Identity = tuple[int, int]  # A PID and when it started.
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,8 +28,14 @@ class Process:
     argv: tuple[str, ...]
 
     @property
-    def identity(self) -> tuple[int, int]:
+    def identity(self) -> Identity:
         return self.pid, self.start_ticks
+
+
+@dataclass(slots=True)
+class ResidentSize:
+    now: int
+    least: int  # Zero for a process that started while the table was kept.
 
 
 class ProcessTable:
@@ -37,6 +46,9 @@ class ProcessTable:
 
     def __init__(self, proc: Path) -> None:
         self.processes: dict[int, Process] = {}
+        self.sizes: dict[int, ResidentSize] = {}  # As old as the last look at each.
+        self._measured: set[int] = set()
+        self._kept_since = time.clock_gettime(time.CLOCK_BOOTTIME)
         self._proc = proc
         self._listed: set[str] = set()
         self._listed_at = -math.inf
@@ -58,6 +70,20 @@ class ProcessTable:
         """Look at one process now, since an exit by itself prompts no new listing."""
         self._read(pid, time.clock_gettime(time.CLOCK_BOOTTIME), watched=True)
         return pid not in self.processes
+
+    def measure_all(self) -> None:
+        for pid, size in self.sizes.items():
+            with suppress(OSError, ValueError):  # It has exited.
+                self._set_size(pid, size, procfs.rss_of_any(self._proc, pid))
+
+    def take_measured(self) -> set[int]:
+        """The PIDs whose sizes have been read since the last call."""
+        measured, self._measured = self._measured, set()
+        return measured
+
+    def _set_size(self, pid: int, size: ResidentSize, rss: int) -> None:
+        size.now, size.least = rss, min(rss, size.least)
+        self._measured.add(pid)
 
     def _started_or_exited(self, now: float) -> set[int]:
         # The last field of loadavg is the newest PID: while it stands still, nothing has started.
@@ -83,7 +109,11 @@ class ProcessTable:
             self._recheck(pid, now + MIN_RECHECK_SECONDS)  # Out of descriptors or memory, for now.
             return False
         self.processes[pid] = Process(pid, stat.parent, stat.start_ticks, stat.name, argv)
-        half_age = (now - stat.start_ticks / procfs.TICKS_PER_SECOND) / 2
+        started = stat.start_ticks / procfs.TICKS_PER_SECOND
+        if not before or before.start_ticks != stat.start_ticks:
+            self.sizes[pid] = ResidentSize(stat.rss, 0 if started > self._kept_since else stat.rss)
+        self._set_size(pid, self.sizes[pid], stat.rss)
+        half_age = (now - started) / 2
         longest = WATCHED_RECHECK_SECONDS if watched else UNRELATED_RECHECK_SECONDS
         wait = 0.0 if stat.state == "D" and not argv else min(half_age, longest)
         self._recheck(pid, now + max(wait, MIN_RECHECK_SECONDS))
@@ -95,4 +125,5 @@ class ProcessTable:
 
     def _forget(self, pid: int) -> bool:
         self._due.pop(pid, None)
+        self.sizes.pop(pid, None)
         return self.processes.pop(pid, None) is not None

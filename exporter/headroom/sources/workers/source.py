@@ -15,8 +15,9 @@ from headroom.sources import procfs
 from headroom.sources.base import Reading, Source
 from headroom.sources.containers import container_id, find_containers
 from headroom.sources.memory.cgroup_files import parse_membership
+from headroom.sources.workers.large import LargeProcesses
 from headroom.sources.workers.names import Member, WorkerRegistry
-from headroom.sources.workers.processes import ProcessTable
+from headroom.sources.workers.processes import Identity, ProcessTable
 
 PSS_PERIOD_SECONDS = 30.0
 PSS_CPU_SHARE = 0.001
@@ -78,6 +79,9 @@ class WorkersSource(Source):
         self._containers_by_name: dict[str, PodContainer] = {}
         self._table = ProcessTable(proc)
         self._roster = WorkerRegistry(settings, self._read_variable)
+        self._large = LargeProcesses(proc, self._table) if settings.discover else None
+        self._large_now: set[Identity] = set()
+        self._named: set[int] = set()
         self._members: list[Member] = []
         self._watched: set[int] = set()
         self._roster_is_stale = True
@@ -86,6 +90,8 @@ class WorkersSource(Source):
     def read(self, latest: Snapshot) -> Reading:
         changed = self._table.refresh(self._watched)
         self._roster_is_stale = self._roster_is_stale or any(map(self._matters, changed))
+        if self._large and (large := self._large.update(latest, self._named)) != self._large_now:
+            self._large_now, self._roster_is_stale = large, True
         if self._containers_dir:
             with suppress(OSError):  # The node's own source reports it.
                 before, self._containers = self._containers, find_containers(self._containers_dir)
@@ -93,7 +99,10 @@ class WorkersSource(Source):
         if self._roster_is_stale:
             self._containers_by_name = {str(container): container for container in self._containers.values()}
             own_pid = int(os.readlink(self._proc / "self"))
-            self._members = self._roster.update(self._table.processes, own_pid, self._container_of)
+            self._members = self._roster.update(
+                self._table.processes, own_pid, self._container_of, self._large_now
+            )
+            self._named = {member.process.pid for member in self._members if not member.unrecognised}
             self._watched = {pid for m in self._members for pid in (m.process.pid, *m.helpers)}
             self._roster_is_stale = False
 
@@ -108,6 +117,8 @@ class WorkersSource(Source):
     def inherit(self, previous: Source) -> None:
         if isinstance(previous, WorkersSource):
             self._roster.inherit(previous._roster)
+            if self._large and previous._large:
+                self._large.inherit(previous._large)
 
     def _matters(self, pid: int) -> bool:
         process = self._table.processes.get(pid)
@@ -143,6 +154,7 @@ class WorkersSource(Source):
             slot=member.slot,
             container=self._containers_by_name.get(member.container),
             helpers_of=member.name if of_helpers else None,
+            unrecognised=member.unrecognised,
         )
 
     def _notes(self, latest: Snapshot) -> list[str]:

@@ -8,6 +8,8 @@ from pathlib import Path
 from headroom.core.check_result import Result, some
 from headroom.core.pools import HOST_MEMORY
 from headroom.core.units import format_size
+from headroom.core.workers import Worker
+from headroom.servers.command_line import is_python
 from headroom.sources.procfs import read_bytes
 from headroom.sources.volumes.mounts import parse_mountinfo
 from headroom.tools.doctor.place import shares_host_pids
@@ -34,18 +36,41 @@ def check_workers(view: Inspection) -> Iterator[Result]:
     for pid in view.config.workers.pids:
         if not (proc / str(pid)).exists():
             yield Result("gap", f"there is no process {pid}", "correct --pid, as numbered in this namespace")
-    if workers:
-        yield Result("ok", some([worker.name for worker in workers]))
-    else:
+    if known := [worker.name for worker in workers if not worker.unrecognised]:
+        yield Result("ok", some(known))
+    elif not workers:
         yield Result("absent", "no model server can be seen running", _NO_WORKERS)
+    yield from _check_unrecognised(view, sees_a_server=bool(known))
 
     lost = "variables, own mounts, open files and PSS"
-    if closed := [worker.name for worker in workers if not _can_inspect(proc, worker.pid)]:
+    if closed := [w.name for w in workers if not w.unrecognised and not _can_inspect(proc, w.pid)]:
         yield view.gap(f"the {lost} of {some(closed)} are hidden", "inspect")
     # A pod's first process is not its server's, and says nothing of the server's user.
     elif not workers and view.place != "sidecar" and not _can_inspect(proc, 1):
         gap = view.gap(f"the {lost} of another user's server would be hidden", "inspect")
         yield Result("note", gap.text, gap.fix) if view.place == "shell" else gap
+
+
+def _check_unrecognised(view: Inspection, sees_a_server: bool) -> Iterator[Result]:
+    """A large process that may be the server is a gap. One such as a database beside the server is not."""
+    unrecognised = sorted((w for w in view.snapshot.workers if w.unrecognised), key=lambda w: -w.rss)
+    servers = [
+        w
+        for w in unrecognised
+        if not sees_a_server or is_python(w.argv) or w.pid in view.snapshot.device_pids
+    ]
+    if servers:
+        yield Result(
+            "gap",
+            f"{_sizes(servers)}: not a known server, so only its use is watched, and not its settings",
+            "name it in workers.patterns; if it serves a model, give --model and requests.limit too",
+        )
+    if others := [worker for worker in unrecognised if worker not in servers]:
+        yield Result("note", f"also watched, for its size: {_sizes(others)}")
+
+
+def _sizes(workers: list[Worker]) -> str:
+    return some([f"{worker.name} ({format_size(worker.rss)})" for worker in workers])
 
 
 def check_host(view: Inspection) -> Iterator[Result]:
