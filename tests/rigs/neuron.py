@@ -6,6 +6,10 @@ sysfs.use(device=0, core=1, constants=3 * GIB, tensors=GIB)
 
 monitor = NeuronMonitor(tmp_path, report("inf1", {pid: {0: {"constants": GIB}}}))
 monitor.behave("crash")
+
+From aws-neuron-driver: the tree is that of neuron_sysfs_metrics.c, and cores and banks are in each
+v*/address_map.h. `hbm_capacity` is `hbm_active_size >> 30`: one bank's size, in v4/neuron_dhal_v4.c.
+The monitor's fields follow public captures from trn1; none was found for another family.
 """
 
 import json
@@ -14,13 +18,14 @@ from pathlib import Path
 
 from headroom.core.units import GIB
 
-# Each family's name in sysfs and in the monitor, its physical cores, and its GiB.
+# Each family's name in sysfs and in the monitor, its physical cores, its banks, and the GiB in each.
 CHIPS = {
-    "inf1": ("Inferentia", "inferentia", 4, 8),
-    "inf2": ("Inferentia2", "inferentia2", 2, 32),
-    "trn1": ("Trainium1", "trainium", 2, 32),
-    "trn2": ("Trainium2", "trainium2", 8, 96),
-    "trn9": ("Trainium9", "trainium9", 2, 200),  # Does not exist.
+    "inf1": ("Inferentia", "inferentia", 4, 1, 8),
+    "inf2": ("Inferentia2", "inferentia2", 2, 2, 16),
+    "trn1": ("Trainium1", "trainium", 2, 2, 16),
+    "trn2": ("Trainium2", "trainium2", 8, 4, 24),
+    "trn3": ("Trainium3", "trainium3", 8, 4, 36),
+    "trn9": ("Trainium9", "trainium9", 2, 2, 100),  # Does not exist.
 }
 MONITOR_CATEGORIES = ("constants", "model_code", "model_shared_scratchpad", "runtime_memory", "tensors")
 DEVICE_CATEGORIES = (*MONITOR_CATEGORIES, "collectives", "dma_rings", "driver_memory", "uncategorized")
@@ -43,7 +48,7 @@ class NeuronSysfs:
         """Old drivers have no `counters`; from 2.31 a driver `states_capacity`."""
         self.root = Path(root)
         self.env = {"HEADROOM_PATHS_SYS": str(root)}
-        name, _, cores, gibibytes = CHIPS[family]
+        name, _, cores, _, gibibytes = CHIPS[family]
         if states_capacity:
             _write(self.root / "class/neuron_device/neuron_soc/hbm_capacity", gibibytes)
         for device in range(devices):
@@ -75,7 +80,7 @@ class NeuronSysfs:
 
 def report(family, processes, devices=1, logical=1, host=0):
     """One line of neuron-monitor. `processes` maps each PID to {core: {category: bytes}}."""
-    _, name, cores, gibibytes = CHIPS[family]
+    _, name, cores, banks, gibibytes = CHIPS[family]
     idle = dict.fromkeys(MONITOR_CATEGORIES, 0)
 
     def runtime(pid, usage):
@@ -95,7 +100,7 @@ def report(family, processes, devices=1, logical=1, host=0):
         "neuron_hardware_info": {
             "neuron_device_type": name,
             "neuron_device_count": devices,
-            "neuron_device_memory_size": gibibytes * GIB,
+            "neuron_device_memory_size": banks * gibibytes * GIB,
             "neuroncore_per_device_count": cores // logical,
             "logical_neuroncore_config": logical,
             "error": "",

@@ -44,6 +44,7 @@ POOLS = {
     "inf2": {"0/hbm0": (1, 16), "0/hbm1": (2, 16)},
     "trn1": {"0/hbm0": (1, 16), "0/hbm1": (2, 16)},
     "trn2": {"0/hbm0": (3, 24), "0/hbm1": (0, 24), "0/hbm2": (0, 24), "0/hbm3": (0, 24)},
+    "trn3": {"0/hbm0": (3, 36), "0/hbm1": (0, 36), "0/hbm2": (0, 36), "0/hbm3": (0, 36)},
 }
 
 
@@ -85,15 +86,34 @@ def test_a_sample_opens_one_file_a_core_and_only_to_read(tmp_path, monkeypatch):
     assert source.read(Snapshot(5)).pools[3].parts["tensors"] == GIB
 
 
-@pytest.mark.parametrize(("states_capacity", "expected"), [(False, {}), (True, {"0": (1, 200)})])
-def test_an_unknown_device_has_only_the_capacity_it_states(tmp_path, states_capacity, expected):
+@pytest.mark.parametrize("states_capacity", [False, True])
+def test_a_trainium3_with_40_gib_in_use_is_28_percent_full(tmp_path, states_capacity):
+    sysfs = NeuronSysfs(tmp_path, "trn3", states_capacity=states_capacity)
+    for core in range(8):
+        sysfs.use(0, core, constants=5 * GIB)
+
+    reading = NeuronSource(tmp_path).read(START)
+
+    assert list(figures(reading).values()) == [(10, 36)] * 4
+    assert not reading.notes
+
+
+@pytest.mark.parametrize("states_capacity", [False, True])
+def test_one_banks_size_is_not_taken_for_an_unknown_devices(tmp_path, states_capacity):
     NeuronSysfs(tmp_path, "trn9", states_capacity=states_capacity).use(0, 0, tensors=GIB)
 
     reading = NeuronSource(tmp_path).read(START)
 
-    assert figures(reading) == expected
+    assert figures(reading) == {}
     assert "Trainium9" in reading.notes[0]
-    assert exported(reading)["core_used_bytes", "0", "0", "".join(expected)] == GIB
+    assert exported(reading)["core_used_bytes", "0", "0", ""] == GIB
+
+
+def test_the_monitor_states_an_unknown_devices_whole_size():
+    reading = parse(report("trn9", {7: {0: {"tensors": GIB}}}))
+
+    assert figures(reading) == {"0": (1, 200)}
+    assert "one may fill" in reading.notes[0]
 
 
 @pytest.mark.parametrize("text", ["", "-1", "n/a", str(2**64 - 4096)])

@@ -23,7 +23,7 @@ from headroom.sources.neuron.usage import (
 )
 
 DEVICES = "devices/virtual/neuron_device"
-HBM_CAPACITY = "class/neuron_device/neuron_soc/hbm_capacity"  # GiB per device, from driver 2.31.
+HBM_CAPACITY = "class/neuron_device/neuron_soc/hbm_capacity"  # GiB in one bank, from driver 2.31.
 DEVICE_MEMORY = "stats/memory_usage/device_mem"
 HOST_MEMORY = "stats/memory_usage/host_mem"
 PARTS_SECONDS = 5.0  # Reading every category of a trn2 takes 1,500 files.
@@ -82,9 +82,11 @@ class _Core:
 
 
 class _Device:
-    def __init__(self, directory: Path, stated_size: int | None) -> None:
+    def __init__(self, directory: Path, bank_size: int | None) -> None:
         self._directory = directory
-        self.chip = identify_chip(_read_optional(directory / "info/architecture/device_name"), stated_size)
+        # sysfs does not say how many banks there are, so a bank's size is no use for an unknown chip.
+        chip = identify_chip(_read_optional(directory / "info/architecture/device_name"), None)
+        self.chip = chip._replace(bank_size=bank_size) if bank_size and chip.banks > 1 else chip
         self.cores = [_Core(path) for path in _numbered(directory, "neuron_core").values()]
 
     def read_host(self) -> dict[str, int]:

@@ -50,6 +50,7 @@ _CHIP_BY_FAMILY = {
     "inf2": Chip("Inferentia2", 2, 16 * GIB),
     "trn1": Chip("Trainium1", 2, 16 * GIB),
     "trn2": Chip("Trainium2", 4, 24 * GIB),
+    "trn3": Chip("Trainium3", 4, 36 * GIB),
 }
 _CHIP_BY_NAME = {
     **_CHIP_BY_FAMILY,
@@ -59,7 +60,7 @@ _CHIP_BY_NAME = {
 
 
 def identify_chip(name: str, stated_size: int | None) -> Chip:
-    """By model or instance family. Any other device is one pool of the size it states, if it states one."""
+    """By model or instance family. Any other device is one pool of `stated_size`, the whole device's."""
     known = _CHIP_BY_NAME.get(name.lower())
     return known or Chip(printable(name[:40]) or "unnamed", 1, stated_size or None)
 
@@ -111,7 +112,7 @@ def to_reading(devices: Sequence[DeviceUsage], host: Mapping[str, int]) -> Readi
             )
             by_pid = add_up(core.by_pid for core in cores)
             holdings += [Holding(pool, pid, size) for pid, size in by_pid.items()]
-    unknown = {device.chip for device in devices}.difference(_CHIP_BY_FAMILY.values())
+    unknown = {device.chip for device in devices if device.chip.model.lower() not in _CHIP_BY_NAME}
     return Reading(pools=pools, holdings=holdings, facts=facts, notes=sorted(map(_unknown_note, unknown)))
 
 
