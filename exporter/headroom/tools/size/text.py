@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from headroom.analysis.sizing.advice import PoolSize
+from headroom.core.pools import HOST_MEMORY
 from headroom.core.text import printable
 from headroom.core.units import format_size
 from headroom.tools.size.patch import Platform, patch_lines
@@ -36,7 +37,7 @@ def _advice(size: PoolSize) -> Iterator[str]:
     now = f" (now {amount(size.capacity_bytes)})" if size.capacity_bytes else ""
     if size.limit_bytes is None:
         yield f"its need is unknown{now}"
-    elif size.request_bytes is None:
+    elif size.request_bytes is None or (size.kind, size.pool) == HOST_MEMORY[:2]:
         yield f"needs {amount(size.limit_bytes)}{now}"
     else:
         yield f"request {amount(size.request_bytes)}, limit {amount(size.limit_bytes)}{now}"
