@@ -80,7 +80,13 @@ spec:
       expr: |-
         (
           (
-            headroom_least_available_bytes < headroom_floor_bytes
+            (
+              headroom_least_available_bytes < headroom_floor_bytes
+              or
+              headroom_least_available_descriptors < headroom_floor_descriptors
+              or
+              headroom_least_available_tasks < headroom_floor_tasks
+            )
             unless
             headroom_time_to_exhaustion_seconds < headroom_forecast_horizon_seconds
             unless
@@ -116,7 +122,13 @@ spec:
         or ignoring (host)
         (
           (
-            headroom_least_available_bytes < headroom_floor_bytes
+            (
+              headroom_least_available_bytes < headroom_floor_bytes
+              or
+              headroom_least_available_descriptors < headroom_floor_descriptors
+              or
+              headroom_least_available_tasks < headroom_floor_tasks
+            )
             unless
             headroom_time_to_exhaustion_seconds < headroom_forecast_horizon_seconds
             unless
@@ -479,9 +491,9 @@ spec:
         severity: critical
         origin: mirror
       annotations:
-        summary: Memory or disk space ran out, and something failed.
+        summary: Memory, disk space, descriptors or tasks ran out, and something failed.
         description: '{{ or $labels.pod $labels.instance $labels.job }} {{ $labels.cause }}{{ with $labels.pool
-          }} in {{ . }}{{ end }}: Memory or disk space ran out, and something failed.'
+          }} in {{ . }}{{ end }}: Memory, disk space, descriptors or tasks ran out, and something failed.'
         remedy: 'Read the report in `headroom status`: it names what ran out and what to change.'
         runbook: headroom runbook HeadroomRanOut
         runbook_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)

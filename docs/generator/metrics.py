@@ -17,13 +17,13 @@ What is unknown is left out, never zero. A scrape reads the last sample and touc
 
 | Label | Is |
 | --- | --- |
-| `kind` | `gpu`, `neuron`, `host`, `cgroup` or `volume` |
+| `kind` | `gpu`, `neuron`, `host`, `cgroup`, `volume`, `descriptors` or `tasks` |
 | `pool` | The [pool's name](../internals/sources.md) |
 | `worker` | The [worker's name](servers.md) |
 | `cause` | [What ran out](../guides/explain-a-log.md#causes) |
 | `endpoint` | A [request's path](../internals/path-labels.md), or `*` for the whole server |
 | `receiver` | Its kind and its place in the list, such as `webhook-0` |
-| `unit` | `inodes`, or absent for bytes |
+| `unit` | `inodes`, or absent |
 | … | More, that depend on the case: a pool's `model`, `uuid`, `fstype` or `version`; an alert's own |
 
 On a Kubernetes [node](../deploying/kubernetes.md#the-daemonset), a container's pools and workers also have

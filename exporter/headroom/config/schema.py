@@ -16,6 +16,7 @@ from headroom.config.requests import RequestsConfig
 from headroom.config.thresholds import Thresholds
 from headroom.config.volumes import Volumes
 from headroom.config.workers import Workers
+from headroom.core.pools import COUNTED_KINDS
 from headroom.core.units import MINUTE, Duration
 from headroom.core.vendors import VENDOR_NAMES
 
@@ -23,7 +24,7 @@ DEFAULT_LISTEN = "127.0.0.1:9849"
 MIN_INTERVAL_SECONDS = 0.05
 MAX_INTERVAL_SECONDS = 5 * MINUTE
 
-_SOURCE_NAMES = ("host", "cgroup", "workers", "volumes", "writes", *VENDOR_NAMES, "models")
+_SOURCE_NAMES = ("host", "cgroup", "workers", "volumes", "writes", *VENDOR_NAMES, "models", *COUNTED_KINDS)
 SourceName: TypeAlias = Literal[_SOURCE_NAMES]  # type: ignore[valid-type]
 
 

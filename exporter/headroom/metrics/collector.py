@@ -6,6 +6,7 @@ from headroom import __version__
 from headroom.analysis.report import Report
 from headroom.core.facts.memory import ContainerMemory, OomKills, Pressure
 from headroom.core.pods import PodContainer, container_labels
+from headroom.core.pools import COUNTED_KINDS
 from headroom.core.snapshot import Snapshot
 from headroom.metrics import delivery, failures, fit, forecasts, logs, neuron, requests, sizes
 from headroom.metrics.families import Family, counter, gauge, pool_labels
@@ -29,7 +30,7 @@ def families(report: Report) -> Iterator[Family]:
 
 
 def _pools(snapshot: Snapshot) -> Iterator[Family]:
-    for unit in ("bytes", "inodes"):
+    for unit in ("bytes", "inodes", *COUNTED_KINDS):
         pools = [(pool_labels(p.id), p) for p in snapshot.pools.values() if p.id.unit == unit]
         for quantity, description in (
             ("capacity", "in the pool in all."),
@@ -41,10 +42,7 @@ def _pools(snapshot: Snapshot) -> Iterator[Family]:
     yield gauge(
         "pool_unknown",
         "1 for each pool whose source is down. Its alerts cannot resolve meanwhile.",
-        (
-            (pool_labels(pool) | ({} if pool.unit == "bytes" else {"unit": pool.unit}), 1)
-            for pool in snapshot.unknown_pools
-        ),
+        ((pool_labels(pool) | pool.unit_label, 1) for pool in snapshot.unknown_pools),
     )
     sized = [pool for pool in snapshot.pools.values() if pool.id.unit == "bytes"]
     yield gauge(

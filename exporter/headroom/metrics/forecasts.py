@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 
 from headroom.analysis.forecast import Outlook
-from headroom.core.pools import PoolId
+from headroom.core.pools import COUNTED_KINDS, PoolId
 from headroom.metrics.families import Family, gauge, pool_labels
 
 # An `Outlook` field, its metric for bytes, its metric for inodes, and what it is.
@@ -61,7 +61,16 @@ _GAUGES = (
 def families(outlooks: Mapping[PoolId, Outlook], will_fit: Collection[PoolId] = ()) -> Iterator[Family]:
     judged = {pool: outlook.excused() if pool in will_fit else outlook for pool, outlook in outlooks.items()}
     for field, for_bytes, for_inodes, description in _GAUGES:
-        for unit, name in (("bytes", for_bytes), ("inodes", for_inodes)):
-            if name is not None:
-                values = ((pool, getattr(o, field)) for pool, o in judged.items() if pool.unit == unit)
-                yield gauge(name, description, ((pool_labels(p), v) for p, v in values if v is not None))
+        for name, units in _names(for_bytes, for_inodes):
+            values = ((pool, getattr(o, field)) for pool, o in judged.items() if pool.unit in units)
+            yield gauge(name, description, ((pool_labels(p), v) for p, v in values if v is not None))
+
+
+def _names(for_bytes: str, for_inodes: str | None) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """Each metric, with the units of its pools. Counted kinds differ by label, so they share times."""
+    is_amount = for_bytes.endswith("_bytes")
+    yield for_bytes, ("bytes",) if is_amount else ("bytes", *COUNTED_KINDS)
+    if for_inodes:
+        yield for_inodes, ("inodes",)
+        for unit in COUNTED_KINDS if is_amount else ():
+            yield for_bytes.removesuffix("bytes") + unit, (unit,)

@@ -27,9 +27,7 @@ class InstanceLinks:
         """The link to the status page, at the pool's card if there is one."""
         card = ""
         if pool:
-            fields = {"kind": pool.kind, "pool": pool.name} | (
-                {} if pool.unit == "bytes" else {"unit": pool.unit}
-            )
+            fields = {"kind": pool.kind, "pool": pool.name} | pool.unit_label
             card = "#" + urlencode(fields, errors="replace")
         tunnel = {"tunnel": self.tunnel_command} if self.tunnel_command else {}
         return {"status_url": f"{self.base_url}/{card}", **tunnel}

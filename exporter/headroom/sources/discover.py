@@ -10,6 +10,8 @@ from headroom.config.schema import Config
 from headroom.core.errors import InputError
 from headroom.core.text import printable
 from headroom.sources.base import Recipe, Source
+from headroom.sources.counts.descriptors import DescriptorsSource
+from headroom.sources.counts.tasks import TasksSource
 from headroom.sources.memory.cgroups import CgroupsSource
 from headroom.sources.memory.host import HostSource
 from headroom.sources.memory.node import NodeSource
@@ -66,6 +68,8 @@ def _pool_recipes(config: Config, budget_patience_seconds: float = math.inf) -> 
     else:
         yield partial(CgroupsSource, paths.proc)
     yield partial(VolumesSource, paths.proc, config.volumes)
+    yield partial(DescriptorsSource, paths.proc)
+    yield partial(TasksSource, paths.proc)
     workers_proc = paths.proc if config.devices == "workers" else None
     for vendor in VENDORS.values():
         yield vendor.recipe(config, workers_proc)

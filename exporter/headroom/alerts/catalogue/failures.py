@@ -10,7 +10,7 @@ _RECENT = "time() - headroom_last_failure_timestamp_seconds{%s} < " + str(FIRING
 RAN_OUT = Alert(
     name="HeadroomRanOut",
     severity="critical",
-    summary="Memory or disk space ran out, and something failed.",
+    summary="Memory, disk space, descriptors or tasks ran out, and something failed.",
     remedy="Read the report in `headroom status`: it names what ran out and what to change.",
     expr=_RECENT % 'cause!="payload_too_large"' + " unless headroom_failure_recovered",
 )

@@ -1,6 +1,7 @@
 """Alerts on a pool's level, trend, bursts and steps. `analysis.pools` makes the same comparisons."""
 
 from headroom.core.findings import Alert
+from headroom.core.pools import COUNTED_KINDS
 from headroom.core.units import HOUR, MINUTE
 
 SHORT_FILL_SECONDS = 10 * MINUTE  # After this, a warning looks as far ahead as the growth has lasted.
@@ -9,10 +10,11 @@ SLOW_FILL_REACH = 2  # and a warning looks this many times as far ahead.
 
 
 def _in_both_units(template: str) -> str:
-    """A volume's inodes have the labels of its bytes, and metrics of their own."""
-    for_bytes = template.replace("PREFIX_", "headroom_").replace("UNIT", "bytes")
+    """A volume's inodes have the labels of its bytes, and so metrics of their own, even for times."""
+    under_floor = " or ".join(_UNDER_FLOOR.replace("UNIT", unit) for unit in ("bytes", *COUNTED_KINDS))
+    for_others = template.replace("PREFIX_", "headroom_").replace(_UNDER_FLOOR, f"({under_floor})")
     for_inodes = template.replace("PREFIX_", "headroom_inode_").replace("UNIT", "inodes")
-    return f'({for_bytes}) or label_replace({for_inodes}, "unit", "inodes", "", "")'
+    return f'({for_others}) or label_replace({for_inodes}, "unit", "inodes", "", "")'
 
 
 _RUNNING_OUT = "PREFIX_time_to_exhaustion_seconds < PREFIX_forecast_horizon_seconds"

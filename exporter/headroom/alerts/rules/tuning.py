@@ -12,6 +12,7 @@ from headroom.alerts.rules import promql
 from headroom.config.pool_selector import PoolSelector
 from headroom.config.schema import Config
 from headroom.core.findings import Alert
+from headroom.core.pools import COUNTED_KINDS
 
 _THRESHOLD = re.compile(r"\$\{thresholds\.(\w+)\}")
 _PUSHED_HOST = (
@@ -34,8 +35,10 @@ def tuned_expr(alert: Alert, expr: str, config: Config, selector: str) -> str:
 
     def series(chosen: PoolSelector) -> str:
         # A failure's pool may have gone with its container.
-        name = "last_failure_timestamp_seconds" if alert in failures.ALERTS else "capacity_bytes"
-        return f"headroom_{name}{{{', '.join(filter(None, (selector, *_matchers(chosen))))}}}"
+        names = ["last_failure_timestamp_seconds"] if alert in failures.ALERTS else _capacities(chosen)
+        matchers = ", ".join(filter(None, (selector, *_matchers(chosen))))
+        either = " or ".join(f"headroom_{name}{{{matchers}}}" for name in names)
+        return f"({either})" if len(names) > 1 else either
 
     def with_overrides(query: str) -> str:
         result = filled(query, config)
@@ -64,6 +67,13 @@ def _with_pushed_host(expr: str, selector: str) -> str:
     """On a target with no `host` or `pod`, take the daemon's `host`, or the copy would be a second page."""
     join = "* ignoring (kind, pool, unit, cause, endpoint, host, pushed_host) group_left (host)"
     return f"({expr}) {join} {promql.with_selector(_PUSHED_HOST, selector)} or ignoring (host) ({expr})"
+
+
+def _capacities(chosen: PoolSelector) -> list[str]:
+    """The metrics of which every pool that it may match has one."""
+    if chosen.kind:
+        return [f"capacity_{chosen.kind if chosen.kind in COUNTED_KINDS else 'bytes'}"]
+    return [f"capacity_{unit}" for unit in ("bytes", *COUNTED_KINDS)]
 
 
 def _matchers(chosen: PoolSelector) -> list[str]:

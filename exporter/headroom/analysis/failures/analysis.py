@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from headroom.alerts.catalogue.failures import FIRING_SECONDS, PAYLOAD_ERROR_LOGGED, RAN_OUT
+from headroom.analysis.failures.counts import CountWatch
 from headroom.analysis.failures.failure_log import FailureLog
 from headroom.analysis.failures.kills import KillWatch
 from headroom.analysis.failures.lines import LineWatch
@@ -41,6 +42,7 @@ class FailureAnalysis:
         self._recent = RecentSamples()
         self._kills = KillWatch(self._recent)
         self._volumes = VolumeWatch(self._recent)
+        self._counts = CountWatch(self._recent)
         self._lines = LineWatch(self._recent)
         self._log = FailureLog()
         self._readiness = ReadinessWatch(readiness)
@@ -59,7 +61,12 @@ class FailureAnalysis:
         self._recent.update(snapshot)
         news = list(self._restore_previous_run(snapshot))
         kills = self._kills.update(snapshot, needs or {}, final)
-        for failure in (*kills, *self._volumes.update(snapshot), *self._lines.update(snapshot)):
+        for failure in (
+            *kills,
+            *self._volumes.update(snapshot),
+            *self._counts.update(snapshot),
+            *self._lines.update(snapshot),
+        ):
             report, is_occurrence = self._log.add(failure, now)
             if report:
                 news.append(report)

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 
+from headroom.analysis.failures.counts import worker_of
 from headroom.analysis.failures.report import CAUSE_NAMES, Failure, Usage, logged_evidence
 from headroom.analysis.failures.trail import RecentSamples, least_available, tightest, was_tight
 from headroom.analysis.failures.volumes import SHARED_MEMORY
+from headroom.analysis.remedies.counts import count_remedies
 from headroom.analysis.remedies.logged_errors import remedies
 from headroom.core.evidence import Evidence
 from headroom.core.facts.logs import LoggedErrors
-from headroom.core.pools import Cause
+from headroom.core.pools import COUNTED_KINDS, Cause
 from headroom.core.snapshot import Snapshot
 from headroom.core.text import printable
 from headroom.core.units import format_amount, format_size
@@ -38,6 +40,9 @@ class LineWatch:
             summary += f" on {printable(str(usage.id))} ({format_amount(usage.limit, usage.unit)})"
             proof.append(f"That pool had {format_amount(least_available(usage), usage.unit)} left.")
             worker = worker or next(iter(usage.workers), None)
+        advice = remedies(evidence)
+        if usage and usage.kind in COUNTED_KINDS and (pool := snapshot.pools.get(usage.id)):
+            worker, advice = worker or worker_of(pool, snapshot), count_remedies(pool, snapshot)
         if requested := evidence.fields.get("requested_bytes"):
             summary += f": a request for {format_size(requested)} failed"
         return Failure(
@@ -49,7 +54,7 @@ class LineWatch:
             summary=summary + ".",
             worker=worker,
             evidence=tuple(proof),
-            remedies=remedies(evidence),
+            remedies=advice,
             usage=usage,
         )
 
@@ -65,6 +70,8 @@ class LineWatch:
                 # A volume that has always been full, such as an image, is not being written to.
                 changing = (u for u in self._trail.usages("volume") if len({s.used for s in u.samples}) > 1)
                 return tightest(filter(was_tight, changing))
+            case "descriptors" | "tasks":
+                return tightest(filter(was_tight, self._trail.usages(cause)))
             case "shm":
                 return next((u for u in self._trail.usages("volume") if u.pool == SHARED_MEMORY), None)
         return None

@@ -7,7 +7,7 @@ from headroom.analysis.failures.report import Failure
 from headroom.config.failures import Readiness
 
 # The other causes are about one request, or about a pod that is already going.
-_SERVER_FAULTS = {"gpu_oom", "neuron_oom", "host_oom", "enospc", "shm"}
+_SERVER_FAULTS = {"gpu_oom", "neuron_oom", "host_oom", "enospc", "shm", "descriptors", "tasks"}
 
 
 @dataclass(frozen=True, slots=True)

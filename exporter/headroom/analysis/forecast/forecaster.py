@@ -14,7 +14,7 @@ from headroom.analysis.forecast.staircase import Staircase
 from headroom.analysis.forecast.survival import ERRATIC_NEW_GROUND_RATIO, NEVER, NEW_GROUND_RATIO, Survival
 from headroom.analysis.forecast.trend import LevelStretch, Trend, find_trend
 from headroom.config.thresholds import DEVICE_KINDS, Thresholds
-from headroom.core.pools import Pool
+from headroom.core.pools import COUNTED_KINDS, Pool
 from headroom.core.units import MINUTE
 
 SCRAPE_HOLD_SECONDS = MINUTE  # A peak or a page stays in the figures for this long, so that a scrape sees it.
@@ -30,6 +30,7 @@ UNSEEN_END_SAMPLES = 2  # A paged fill this near its end may have failed, and be
 RAN_OUT_RATIO = 0.001  # A last allocation fails with a little still free.
 PROBABLY_RAN_OUT_RATIO = 0.01  # A low under this is not counted as survived.
 LEAP_RATIO = 0.1  # Memory that passes its record by this much in one sample took one large allocation.
+COUNTED_REACH_RATIO = 0.1  # Pools of connections or threads are often sized close to their limit.
 ROOM_BACK_RATIO = 0.02  # The least that must be freed for the room to be back.
 
 _BY_RATE = attrgetter("rate")
@@ -95,7 +96,7 @@ class Forecaster(msgspec.Struct):
             floor = self._floor(floor, thresholds, next_step)
 
         # A plain float, since it may become the page's horizon, and a `Duration` cannot be stored.
-        forecast = self._forecast(float(thresholds.critical_within)) if self.trends else None
+        forecast = self._forecast(float(thresholds.critical_within), pool) if self.trends else None
         held = None
         if forecast or self.page:
             paged_for_level = self.exhausted_with is not None or self._near_miss_in(forecast)
@@ -142,7 +143,8 @@ class Forecaster(msgspec.Struct):
         """Add the sample to the history, and look for trends in the tiers that it completes a bucket of."""
         available, capacity = max(pool.available, 0), pool.capacity
         fall = self.available - available
-        if fall * FAST_FALL_SECONDS > available * (now - self.time):
+        # Counts jump with every burst of requests, and their sources set their own pace.
+        if fall * FAST_FALL_SECONDS > available * (now - self.time) and pool.id.kind not in COUNTED_KINDS:
             self.fast_until = now + FAST_FALL_HOLD_SECONDS
         if fall > LEAP_RATIO * capacity and pool.id.kind != "volume":
             record = min((min(tier.lows) for tier in self.history.tiers), default=0)
@@ -232,7 +234,7 @@ class Forecaster(msgspec.Struct):
             return None, None
         return worst / capacity, scatter / capacity
 
-    def _forecast(self, critical_within: float) -> Forecast | None:
+    def _forecast(self, critical_within: float, pool: Pool) -> Forecast | None:
         """Bring the trends up to date, and combine those that lead."""
         now, available = self.time, self.available
         for level in [level for level, trend in self.trends.items() if not trend.follow(now, available)]:
@@ -251,6 +253,7 @@ class Forecaster(msgspec.Struct):
                 pause = trend.pause
             if trend.reach > reach and trend.began_at >= max(self.excused_until, self.leapt_at):
                 reach = trend.reach
+        reach = min(reach, COUNTED_REACH_RATIO * self.capacity) if pool.id.kind in COUNTED_KINDS else reach
         middle = trends[len(trends) // 2]
         for trend in self.trends.values():  # A longer window at much the same pace sees the same growth.
             if trend.seconds > longest and trend.rate * SAME_PACE_FACTOR > middle.rate:

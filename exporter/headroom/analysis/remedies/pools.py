@@ -4,7 +4,8 @@ import shlex
 from collections.abc import Iterator
 
 from headroom.analysis.consumers import Consumer
-from headroom.core.pools import Pool
+from headroom.analysis.remedies.counts import count_remedies
+from headroom.core.pools import COUNTED_KINDS, Pool
 from headroom.core.snapshot import Snapshot
 from headroom.core.text import printable
 from headroom.core.units import format_amount, format_size
@@ -32,6 +33,8 @@ _MEMORY_REMEDIES = {
 def remedies(pool: Pool, consumer: Consumer | None, snapshot: Snapshot) -> tuple[str, ...]:
     if pool.id.kind == "volume":
         return _volume_remedies(pool, consumer.directory if consumer else None, snapshot)
+    if pool.id.kind in COUNTED_KINDS:
+        return count_remedies(pool, snapshot)
     general = _MEMORY_REMEDIES[pool.id.kind]
     if consumer and consumer.worker:
         return f"If {printable(consumer.worker)} is not loading a model, it is leaking: restart it.", *general

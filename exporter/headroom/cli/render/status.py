@@ -10,6 +10,7 @@ from rich.text import Text
 from headroom.analysis.failures.text import report_lines
 from headroom.analysis.fit.plan import Demand
 from headroom.analysis.requests import RequestsView
+from headroom.core.pools import COUNTED_KINDS
 from headroom.core.text import printable
 from headroom.core.units import format_duration, format_size
 from headroom.web.status import AlertStatus, PoolStatus, Status
@@ -75,12 +76,17 @@ def _pools(status: Status, blocks: bool) -> Table:
         *([_figure("RESERVED")] if has_reserve else []),
         Column("RUNS OUT", no_wrap=True),
     )
+    kinds_shown = set()
     for pool in status.pools:
         severity = _severity(pool, status.alerts)
         share = pool.free_share
-        name = printable(pool.pool) + ("" if pool.unit == "bytes" else f" ({pool.unit})")
+        name = printable(pool.pool) + (" (inodes)" if pool.unit == "inodes" else "")
         if pool.unit == "inodes" and not severity and (share is None or share >= INODES_SHOWN_BELOW):
             continue
+        is_quiet = not severity and pool.seconds_left is None and (share or 0) >= INODES_SHOWN_BELOW
+        if pool.kind in COUNTED_KINDS and pool.kind in kinds_shown and is_quiet:
+            continue  # The tightest comes first, and stands for the other workers'.
+        kinds_shown.add(pool.kind)
         if share is None:
             table.add_row(pool.kind, name, Text("unknown", "red"), *"?" * (len(table.columns) - 3))
             continue
@@ -100,11 +106,8 @@ def _pools(status: Status, blocks: bool) -> Table:
 def _severity(pool: PoolStatus, alerts: list[AlertStatus]) -> str:
     for alert in alerts:  # Critical ones come first.
         labels = alert.labels
-        if (labels.get("kind"), labels.get("pool"), labels.get("unit", "bytes")) == (
-            pool.kind,
-            pool.pool,
-            pool.unit,
-        ):
+        same_unit = (labels.get("unit") == "inodes") == (pool.unit == "inodes")
+        if (labels.get("kind"), labels.get("pool")) == (pool.kind, pool.pool) and same_unit:
             return alert.severity
     return ""
 

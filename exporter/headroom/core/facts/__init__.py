@@ -2,6 +2,7 @@
 
 from headroom.core.facts.accelerators import NeuronCore, NeuronHostMemory
 from headroom.core.facts.command import WrappedCommand
+from headroom.core.facts.counts import DescriptorUse, TaskUse
 from headroom.core.facts.logs import LoggedErrors, SkippedLog
 from headroom.core.facts.memory import ContainerMemory, Membership, OomKills, Pressure
 from headroom.core.facts.models import KvCache, Load
@@ -11,6 +12,7 @@ from headroom.core.facts.volumes import DirectoryWrites, MountTable
 Fact = (
     ConfiguredLimit
     | ContainerMemory
+    | DescriptorUse
     | DirectoryWrites
     | EndpointTraffic
     | IntakeCounts
@@ -25,5 +27,6 @@ Fact = (
     | Pressure
     | ProbedLimit
     | SkippedLog
+    | TaskUse
     | WrappedCommand
 )

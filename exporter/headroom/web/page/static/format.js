@@ -25,8 +25,10 @@ export function duration(seconds) {
 
 export const range = (low, high, spell) => [...new Set([spell(low), spell(high)])].join(" to ");
 
-const KINDS = { gpu: "GPU", neuron: "Neuron", host: "Host", cgroup: "cgroup", volume: "Volume" };
+const KINDS = { gpu: "GPU", neuron: "Neuron", host: "Host", cgroup: "cgroup", volume: "Volume", descriptors: "Descriptors of", tasks: "Tasks of" };
 
-export const poolKey = ({ kind, pool, unit = "bytes" }) => JSON.stringify([kind, pool, unit]);
-export const poolName = ({ kind, pool, unit = "bytes" }) =>
-  `${KINDS[kind] ?? kind} ${pool}${unit === "bytes" ? "" : ` (${unit})`}`;
+export const isCounted = ({ kind }) => kind === "descriptors" || kind === "tasks";
+// An alert's labels give a unit only for inodes.
+export const poolKey = ({ kind, pool, unit }) => JSON.stringify([kind, pool, unit === "inodes"]);
+export const poolName = ({ kind, pool, unit }) =>
+  `${KINDS[kind] ?? kind} ${pool}${unit === "inodes" ? " (inodes)" : ""}`;

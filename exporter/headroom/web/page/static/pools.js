@@ -3,13 +3,14 @@
 import { poolAnchor } from "./anchors.js";
 import { chart } from "./chart.js";
 import { html } from "./dom.js";
-import { amount, duration, poolKey, poolName, range, size } from "./format.js";
+import { amount, duration, isCounted, poolKey, poolName, range, size } from "./format.js";
 
 const ROOMY_INODES_PERCENT = 50; // Up to this full, they are a line on their volume's card.
 const SHORTEST_SPAN = 30;
 const CALM_SPAN = 3600;
 const SPAN_PER_FORECAST = 3;
 
+const COUNTED = { descriptors: "File descriptors", tasks: "Threads and processes" };
 const EASED = { room_is_back: "the room is back", stopped: "stopped filling", slowed: "no longer urgent" };
 
 export function poolCards(status, history, span) {
@@ -19,8 +20,10 @@ export function poolCards(status, history, span) {
   const folded = new Map(status.pools.filter((p) => p.unit === "inodes" && isQuiet(p)).map((p) => [poolKey(p), p]));
   const demands = status.fit.loads.flatMap((load) => load.demands);
   demands.sort((a, b) => b.required_bytes - a.required_bytes);
+  // Every worker has descriptors. While they are roomy, the tightest stands for the rest.
+  const isOneOfMany = (pool) => isCounted(pool) && isQuiet(pool) && pool !== status.pools.find((p) => p.kind === pool.kind);
   return status.pools
-    .filter((pool) => !folded.has(poolKey(pool)))
+    .filter((pool) => !folded.has(poolKey(pool)) && !isOneOfMany(pool))
     .map((pool) =>
       card(pool, {
         now: status.time,
@@ -37,8 +40,8 @@ export function poolCards(status, history, span) {
 function card(pool, { now, isWarmingUp, span, points, severity, inodes, demand }) {
   const known = pool.available !== null;
   const { used, seconds_left: left, seconds_left_low: low, seconds_left_high: high } = pool;
-  const namedByPath = pool.kind === "volume" || pool.kind === "cgroup";
-  const what = pool.kind === "volume" ? (pool.unit === "bytes" ? "Volume" : "Inodes") : "Memory";
+  const namedByPath = pool.kind === "volume" || pool.kind === "cgroup" || isCounted(pool);
+  const what = pool.kind === "volume" ? (pool.unit === "bytes" ? "Volume" : "Inodes") : (COUNTED[pool.kind] ?? "Memory");
   const about = [what, pool.kind === "cgroup" && "cgroup", pool.info.model, pool.info.fstype].filter(Boolean);
   const isShort = known && demand?.verdict === "does_not_fit";
   const needed = demand?.required_bytes;

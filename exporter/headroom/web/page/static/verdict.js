@@ -134,7 +134,7 @@ function* ofFailures(status) {
 function* ofBlindness({ pools, sources, fit, warming_up: isWarmingUp }) {
   const unknown = (urgency, title, anchor) => ({ urgency, style: "unknown", title, anchor });
   for (const pool of pools) {
-    if (pool.available === null && pool.unit === "bytes") yield unknown("blind", `${poolName(pool)} has no reading`, poolAnchor(pool));
+    if (pool.available === null && pool.unit !== "inodes") yield unknown("blind", `${poolName(pool)} has no reading`, poolAnchor(pool));
   }
   for (const { source, up } of sources) if (!up) yield unknown("blind", `Source ${source} is down`, "sources");
   if (isWarmingUp) yield unknown("undecided", "Too early to tell: headroom has just started");
