@@ -185,7 +185,7 @@ def test_a_card_has_less_than_its_nominal_size(model, name, gib):
 
 @pytest.mark.parametrize("instance", ["g4dn.xlarge", "ml.g5.2xlarge"])
 def test_each_instance_type_that_is_named_fits(model, instance):
-    result = check(model, server="vllm", context="64K", instance=instance)
+    result = check(model, server="vllm", context="96K", instance=instance)
     assert (result.verdict, len(result.instance_types)) == ("does_not_fit", 3)
     assert result.instance_types[0].removeprefix("ml.") == "g6e.xlarge"
     for name in result.instance_types:

@@ -19,7 +19,7 @@ CASES = {
     "vllm, as a module": (
         "python -m vllm.entrypoints.openai.api_server --model /m --dtype half -q bitsandbytes",
         {},
-        {"model": "/m", "dtype": "float16", "quantize": "nf4", "fraction": 1.0},
+        {"model": "/m", "dtype": "float16", "quantize": "nf4", "fraction": None},
     ),
     "vllm, a stated and sharded cache": (
         "vllm serve /m -tp 8 -dcp 4 --kv-cache-memory-bytes 8G --gpu-memory-utilization 0.5",

@@ -21,6 +21,7 @@ class CheckArguments(TypedDict, total=False):
     revision: str | None
     config: PathName | None
     server: str | None
+    server_release: str | None
     dtype: str | None
     quantize: str | None
     tensor_parallel: int | None

@@ -7,6 +7,7 @@ from typing import Annotated
 import msgspec
 
 from headroom.core.launch import Dtype, Plan, Quantization
+from headroom.core.releases import parse_releases, releases_named
 from headroom.servers.registry import SERVERS
 from headroom.servers.settings import MAX_CONTEXT, MAX_COUNT
 
@@ -21,6 +22,7 @@ class ModelConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
     search: tuple[Path, ...] = (Path("/opt/ml/model"), Path("/mnt/models"))
 
     server: str | None = None  # The server that loads it, as for `check --server`.
+    server_release: str | None = None  # Its release, such as "0.11.2", if that cannot be read.
     dtype: Dtype | None = None  # What the weights are converted to.
     quantize: Quantization | None = None  # Quantization while loading.
     tensor_parallel: Count | None = None  # Devices that each copy is split over.
@@ -35,6 +37,8 @@ class ModelConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
     def __post_init__(self) -> None:
         if self.server is not None and self.server not in SERVERS:
             raise ValueError(f"server must be one of {', '.join(SERVERS)}")
+        if self.server_release is not None and not releases_named(self.server_release):
+            raise ValueError("server_release must be a release's number, like 0.11.2")
         if self.metrics_url is not None and not self.metrics_url.startswith(("http://", "https://")):
             raise ValueError("metrics_url must look like http://127.0.0.1:8000/metrics")
 
@@ -49,5 +53,5 @@ class ModelConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
             workers=self.workers or plan.workers,
             context=self.context or plan.context,
             fraction=self.gpu_memory_fraction or plan.fraction,
-            fraction_is_ceiling=plan.fraction_is_ceiling and not self.gpu_memory_fraction,
+            releases=parse_releases(self.server_release) if self.server_release else plan.releases,
         )

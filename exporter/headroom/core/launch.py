@@ -1,8 +1,11 @@
 """What a server was started with (`Launch`, `Plan`), and how that kind of server loads a model (`Loader`)."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
+
+from headroom.core.releases import ANY_RELEASE, Likelihood, Releases
+from headroom.core.weights import Model, Shape
 
 Dtype = Literal["float32", "float16", "bfloat16"]
 Quantization = Literal["int8", "nf4", "fp8"]
@@ -13,6 +16,14 @@ class BatchLimits(NamedTuple):
 
     tokens: int
     sequences: int
+
+
+class Draft(NamedTuple):
+    """A small model that a server loads beside its own, to speculate with."""
+
+    least_bytes: int  # Without the embedding and the head, which it may borrow.
+    most_bytes: int
+    shape: Shape | None
 
 
 _ONE_PROMPT = BatchLimits(2048, 1)
@@ -65,7 +76,7 @@ class Loader:
     slots: bool = False  # Allocates its whole cache at the start, and divides it among its sequences.
     profiles_sampler: bool = False  # Samples for all its sequences at once before it sizes its cache.
     pads_mxfp4: bool = False  # Its kernels pad the matrices of MXFP4 experts.
-    needs_share_free: bool = False  # Most releases refuse to start unless its share of the device is free.
+    needs_share_free: Likelihood = "never"  # It refuses to start unless its share of the device is free.
     usual_fraction: float | None = None  # The likeliest default share, where releases differ.
     held_back: float = 0.0  # The share of each device that it keeps out of its cache.
     # If activations are outside its share: what it leaves for them by default, given a device's capacity.
@@ -74,6 +85,25 @@ class Loader:
     sequences_remedy: str | None = None
     batch_tokens_remedy: str | None = None
     prompt_cache_remedy: str | None = None  # In MiB.
+
+    # If its releases differ: the loader of some of them, for a model of one `Shape.family`.
+    of_releases: Callable[[Releases, str], "Loader"] | None = None
+    releases: Releases = ANY_RELEASE  # Those that this one describes.
+    keeps_whole_windows: Likelihood = (
+        "never"  # Sliding layers that alternate with full ones keep every token.
+    )
+    keeps_whole_chunks: Likelihood = "never"  # So do layers of chunked attention.
+    needs_state_blocks: Likelihood = (
+        "never"  # Its pool must have a block of recurrent state for each sequence.
+    )
+    pools_compressor_state: Likelihood = "never"  # For each token of a step, in compressed attention.
+    sorts_logits: Likelihood = "never"  # Its sampler does.
+    profiles_whole_prompt: Likelihood = "never"  # The longest, with all its images, in one step.
+    charges_cuda_context: Likelihood = "never"  # To its share, despite `fraction_excludes_cuda_context`.
+    prefill_logits: Likelihood = "never"  # Its warm-up computes logits for every token of a step.
+    prefill_scores: Likelihood = "never"  # Its warm-up stores the attention score of every pair of tokens.
+    # Capacities in bytes, from and to, that some cards share which take `least_batch` all the same.
+    least_batch_capacities: tuple[tuple[int, int], ...] = ()
 
 
 ANY_SERVER = Loader()
@@ -106,7 +136,6 @@ class Plan:
     batch_size: int | None = None  # How many inputs an encoder takes at once.
     batch_tokens: int | None = None  # How many tokens pass through the model in one step.
     cache_bytes: int | None = None  # The size of each device's KV cache, if that is stated.
-    fraction_is_ceiling: bool = False  # `fraction` is not stated: it is the most that any release takes.
     whole_context: bool = False  # It may not shorten the model's context to fit.
     whole_windows: bool = False  # Sliding layers keep every token.
     stores_attention_scores: bool = False  # Flash attention is off.
@@ -120,12 +149,27 @@ class Plan:
     remote_workers: int = 0  # Replicas on other machines, which share experts with these.
     captures_graphs: bool = False  # It captures CUDA graphs and warms up, perhaps after filling its share.
     has_unread_settings: bool = False  # They may lower its need, so no shortage is certain.
+    releases: Releases = ANY_RELEASE
+    family: str = ""  # Of the model, once that has been read.
+    draft: Draft | None = None
+    prompt_tokens: int | None = None  # The longest prompt, if that is set apart from the context.
+    held_back: float | None = None  # The share of each device that it keeps out of its cache.
+    whole_chunks: bool | None = None  # Layers of chunked attention keep every token.
+    state_item_bytes: int | None = None  # The size of one element of recurrent state.
+    graphs_are_default: bool = True  # No setting changes which CUDA graphs it captures.
+    prefill_logits: bool = False  # It computes logits for every token of a prompt.
+
+    def for_model(self, model: Model) -> "Plan":
+        """The plan, knowing the model's family: not every release can load it, or treats it alike."""
+        family = model.shape.family if model.shape else ""
+        return self if family == self.family else replace(self, family=family)
 
     @property
     def loader(self) -> Loader:
         if self.server and not _loaders:
             raise LookupError("no server is known until headroom.servers.registry is imported")
-        return _loaders.get(self.server or "", ANY_SERVER)
+        loader = _loaders.get(self.server or "", ANY_SERVER)
+        return loader.of_releases(self.releases, self.family) if loader.of_releases else loader
 
     @property
     def shards(self) -> int:
@@ -157,3 +201,6 @@ class Launch:
     one_model: bool = True  # So its workers are all alike.
     unpacks_to: str | None = None
     unknown_flags: tuple[str, ...] = ()  # The names of flags that may bear on memory, and are not understood.
+    draft_model: str | None = None  # As `model`.
+    draft_flag: str | None = None  # The one of `unknown_flags` that names it.
+    plan_without_devices: Plan | None = None  # If it is another kind of server when it is given no GPU.

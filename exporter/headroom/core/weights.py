@@ -71,6 +71,8 @@ class Shape:
     experts_per_token: int = 0
     is_encoder: bool = False
     windows_are_chunks: bool = False  # Many releases keep every token of such layers.
+    family: str = ""  # The `model_type` of its configuration.
+    state_is_float32: bool = False  # The checkpoint asks for that.
 
 
 @dataclass(frozen=True, slots=True)

@@ -112,6 +112,9 @@ class ModelServer:
     A repository includes its registry, if the reference names one, and has no tag or digest.
     """
 
+    release_images: str | None = None
+    """Likewise, the repositories whose tags are its own releases."""
+
     locate_model: Callable[[str, Settings], str | None] | None = None
     """If it keeps models under names of its own: the path of the weights with this name, or None."""
 

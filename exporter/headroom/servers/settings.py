@@ -12,6 +12,7 @@ ReadFile = Callable[[str], str]  # Takes a path as the server sees it. Empty if 
 
 MAX_COUNT = 4096
 MAX_CONTEXT = 100_000_000
+LARGE_LORA_RANK = 64  # Allowed for an adapter whose rank only its own files state.
 DTYPES: Mapping[str | None, Dtype | None] = {
     "auto": None,
     **dict.fromkeys(("float32", "float", "fp32", "f32"), "float32"),

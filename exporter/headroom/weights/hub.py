@@ -1,20 +1,18 @@
 """A model on the Hugging Face Hub, from its listing and the first bytes of its files."""
 
+import os
 import posixpath
 from dataclasses import replace
-from functools import partial
-from itertools import islice
 from pathlib import Path
 
 from headroom.core.errors import InputError
 from headroom.core.weights import Format, Model
 from headroom.weights.assembly import assemble
 from headroom.weights.errors import MalformedError
-from headroom.weights.files import Content, File, format_of, parse
+from headroom.weights.files import Content, File, format_of, is_parsed, no_content, parse
 from headroom.weights.selection import select
-from headroom.weights.stream import MAX_FILES
 
-_BLOCK_BYTES = 256 * 1024
+_PARALLEL_READS = 16
 _OTHER_FRAMEWORKS = (".h5", ".msgpack", ".ot", ".tflite", ".mlmodel", ".bin", ".pt", ".pth")
 
 
@@ -35,34 +33,30 @@ def read_hub_model(
     hub_id: str, cached: Path, *, revision: str = "main", prefer: Format | None = None
 ) -> Model:
     """Read a model by its Hub id. What is in `cached`, its folder in the local cache, counts as arrived."""
-    try:
-        from huggingface_hub import HfApi, HfFileSystem
-        from huggingface_hub.hf_api import RepoFile
-    except ImportError:
-        raise InputError(
-            f"{hub_id}: no such file or folder; to read it from the Hub, install headroom-exporter[hub]"
-        ) from None
+    from concurrent.futures import ThreadPoolExecutor  # With TLS, more than a local model should pay for.
 
-    def read(name: str, size: int) -> Content:
-        with HfFileSystem().open(
-            f"{hub_id}/{name}", "rb", revision=revision, block_size=_BLOCK_BYTES
-        ) as file:
-            return parse(name, file, size)
+    from headroom.weights.hub_client import HubError, HubRepository
 
+    pool = ThreadPoolExecutor(_PARALLEL_READS)
     try:
-        tree = list(islice(HfApi().list_repo_tree(hub_id, recursive=True, revision=revision), MAX_FILES + 1))
-        if len(tree) > MAX_FILES:
-            raise MalformedError(f"holds more than {MAX_FILES:,} files")
-        listed = {entry.path: entry for entry in tree if isinstance(entry, RepoFile)}
-        files = [File(name, entry.size, partial(read, name, entry.size)) for name, entry in listed.items()]
-        model = assemble(hub_id, _downloaded(files, prefer), prefer=prefer)
-    except InputError:
-        raise
+        repository = HubRepository(hub_id, revision, os.environ)
+        listed = {entry.path: entry for entry in repository.files()}
+
+        def read(name: str) -> Content:
+            return parse(name, repository.open(listed[name]), listed[name].size)
+
+        files = _downloaded([File(name, entry.size, no_content) for name, entry in listed.items()], prefer)
+        reading = [
+            replace(file, read=pool.submit(read, file.name).result) if is_parsed(file.name) else file
+            for file in files
+        ]
+        model = assemble(hub_id, reading, prefer=prefer)
     except MalformedError as error:
         raise InputError(f"{hub_id}: {error}") from None
-    except Exception as error:  # The client's errors come from whichever HTTP library its version uses.
-        cause = type(error).__name__  # Their text can hold a signed URL.
-        raise InputError(f"{hub_id}: no such file or folder, and the Hub did not give it ({cause})") from None
-    blobs = {name: entry.lfs.sha256 if entry.lfs else entry.blob_id for name, entry in listed.items()}
-    missing = sum(size for name, size in model.files.items() if not (cached / "blobs" / blobs[name]).exists())
+    except HubError as error:
+        raise InputError(f"{hub_id}: no such file or folder, and the Hub did not give it ({error})") from None
+    finally:
+        pool.shutdown(cancel_futures=True)
+    blobs = cached / "blobs"
+    missing = sum(size for name, size in model.files.items() if not os.path.exists(blobs / listed[name].blob))
     return replace(model, missing_bytes=missing)

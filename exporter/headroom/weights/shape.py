@@ -10,6 +10,7 @@ from headroom.weights.errors import MalformedError
 from headroom.weights.layers import with_layers
 
 _DTYPES: dict[str, Storage] = {"float32": "float32", "float16": "float16", "bfloat16": "bfloat16"}
+_MAX_FAMILY_LENGTH = 32
 _CONTEXT_KEYS = (
     "max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "max_target_positions",
     "max_sequence_length", "max_seq_length", "seq_len", "model_max_length",
@@ -87,7 +88,7 @@ def _contexts(config: ConfigValues) -> tuple[int, int]:
     return stated, stated
 
 
-def _shape(config: ConfigValues) -> Shape | None:
+def _shape(config: ConfigValues, family: object) -> Shape | None:
     layers = number(config, "num_hidden_layers", "n_layer", "n_layers", "num_layers", "decoder_layers")
     hidden = number(config, "hidden_size", "n_embd", "d_model", "dim")
     heads = number(config, "num_attention_heads", "n_head", "n_heads", "num_heads", "decoder_attention_heads")
@@ -114,6 +115,8 @@ def _shape(config: ConfigValues) -> Shape | None:
         expert_intermediate=(number(config, "moe_intermediate_size") or inner) if has_experts else 0,
         experts_per_token=number(config, "num_experts_per_tok", "experts_per_token", "top_k_experts"),
         asks_8_bit_cache=any(value for key, value in quantization.items() if key.startswith("kv_cache")),
+        family=family[:_MAX_FAMILY_LENGTH] if isinstance(family, str) else "",
+        state_is_float32="float32" in (config.get("mamba_ssm_dtype"), config.get("mamba_ssm_cache_dtype")),
     )
     return with_layers(bare, config)
 
@@ -131,7 +134,7 @@ def read_configuration(text: bytes) -> Configuration:
     config = {**_NESTED_DEFAULTS.get(str(text_model.get("model_type")), {}), **outer, **stated}
     quantization = section(config, "quantization_config", "compression_config")
     return Configuration(
-        shape=_shape(config),
+        shape=_shape(config, outer.get("model_type")),
         dtype=_DTYPES.get(str(config.get("dtype") or config.get("torch_dtype"))),
         quantization=str(quantization.get("quant_method", "a quantizer"))[:32] if quantization else None,
         tied=config.get("tie_word_embeddings") is True,
@@ -146,4 +149,4 @@ def shape_from_gguf(metadata: ConfigValues) -> Shape | None:
     drafting = number(metadata, f"{family}.nextn_predict_layers")
     config["num_hidden_layers"] = number(metadata, f"{family}.block_count") - drafting
     config["vocab_size"] = metadata.get("tokenizer.ggml.tokens") or metadata.get(f"{family}.vocab_size")
-    return _shape({**config, **_GGUF_FIXED.get(family, {}), "model_type": family})
+    return _shape({**config, **_GGUF_FIXED.get(family, {}), "model_type": family}, family)

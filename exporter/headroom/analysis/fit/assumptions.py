@@ -8,16 +8,26 @@ from headroom.core.units import format_size
 from headroom.core.weights import Model
 
 
-def assumptions(model: Model, plan: Plan, capacity: int) -> Iterator[str]:
-    """`capacity` is that of one device, or zero on the host."""
-    shape, loader = model.shape, plan.loader
+def _of_server(plan: Plan, capacity: int) -> Iterator[str]:
+    loader = plan.loader
+    if loader.of_releases:
+        hint = "; --server-release narrows that" if loader.releases.is_wide else ""
+        yield f"The server is {loader.releases}{hint}."
     if plan.has_unread_settings:
         yield "A setting that is not understood may lower the need, so the start is not refused."
-    if loader.preallocates and capacity and (not plan.fraction or plan.fraction_is_ceiling):
-        share = plan.fraction or loader.fraction
-        yield f"The server may use up to {share:.0%} of each GPU, since no share is stated."
+    if loader.preallocates and capacity and not plan.fraction:
+        yield f"The server may use up to {loader.fraction:.0%} of each GPU, since no share is stated."
     if loader.prompt_cache_remedy and plan.prompt_cache_bytes:
         yield f"Its cache of earlier prompts grows to {format_size(plan.prompt_cache_bytes)} of RAM."
+    if plan.adapter_ranks:
+        yield f"Room for LoRA adapters on every matrix, whose ranks add up to {plan.adapter_ranks:,}."
+
+
+def assumptions(model: Model, plan: Plan, capacity: int) -> Iterator[str]:
+    """`capacity` is that of one device, or zero on the host."""
+    plan = plan.for_model(model)
+    shape, loader = model.shape, plan.loader
+    yield from _of_server(plan, capacity)
     if shape is None:
         return
     if shape.is_encoder:

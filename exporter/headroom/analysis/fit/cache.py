@@ -1,14 +1,20 @@
 """What a server keeps between tokens: the KV cache, and the state of recurrent layers."""
 
 from collections import Counter
-from dataclasses import replace
 from functools import lru_cache
 
 from headroom.analysis.fit.plan import Span
 from headroom.core.launch import BatchLimits, Plan
+from headroom.core.releases import Likelihood
 from headroom.core.weights import LayerCache, Model, Shape
 
 PREFILL_TOKENS = 4096
+# A compressor keeps a key and a score of each token in 32 bits, twice over where its groups overlap.
+_COMPRESSOR_BYTES_PER_DIM = 2 * 4
+_OVERLAPPING_RATIO = 4
+_COMPRESSOR_MOST_RATIO = 1.7  # With the indexer's state, the window of keys and the pages' padding.
+_MOST_STEPS_IN_FLIGHT = 2
+_STATE_WITHOUT_CONVOLUTION_RATIO = 0.95  # The convolution's part stays in 16 bits.
 
 
 def batch_limits(plan: Plan, capacity: int) -> tuple[BatchLimits, BatchLimits]:
@@ -62,12 +68,12 @@ def _layers(shape: Shape) -> Counter[LayerCache]:
     return +layers
 
 
-def _elements(shape: Shape, plan: Plan, tokens: int, batch: BatchLimits) -> float:
+def _elements(shape: Shape, plan: Plan, tokens: int, batch: BatchLimits, whole_windows: bool) -> float:
     """One shard's part of the keys and values of this many tokens."""
     loader, elements = plan.loader, 0.0
     for cache, count in _layers(shape).items():
         kept = tokens
-        if cache.window and not plan.whole_windows:
+        if cache.window and not whole_windows:
             kept = min(tokens, cache.window * (batch.sequences if loader.slots else 1) + batch.tokens)
         if loader.splits_by_layer:
             heads = cache.heads / plan.shards
@@ -75,6 +81,29 @@ def _elements(shape: Shape, plan: Plan, tokens: int, batch: BatchLimits) -> floa
             heads = max(1, cache.heads // plan.tensor_parallel) / plan.pipeline_parallel
         elements += count * heads * (cache.key_dim + cache.value_dim) * kept / cache.tokens_per_entry
     return elements
+
+
+def _keeps_whole_windows(shape: Shape, plan: Plan) -> Likelihood:
+    if plan.whole_windows:
+        return "always"
+    if shape.windows_are_chunks and plan.loader.keeps_whole_windows != "always":
+        if plan.whole_chunks is None:
+            return plan.loader.keeps_whole_chunks
+        return "always" if plan.whole_chunks else plan.loader.keeps_whole_windows
+    return plan.loader.keeps_whole_windows if shape.sliding_layers < shape.cached_layers else "never"
+
+
+def _compressor_bytes(shape: Shape, plan: Plan, tokens: int, step_tokens: int) -> float:
+    """What a pool keeps of the tokens of a step until compressed attention has merged them."""
+    dims = sum(
+        count
+        * cache.key_dim
+        * (2 if cache.tokens_per_entry == _OVERLAPPING_RATIO else 1)
+        * min(tokens, step_tokens + cache.tokens_per_entry)
+        for cache, count in _layers(shape).items()
+        if cache.tokens_per_entry > 1
+    )
+    return dims * _COMPRESSOR_BYTES_PER_DIM / plan.pipeline_parallel
 
 
 def kv_cache(shape: Shape, plan: Plan, tokens: Span, capacity: int = 0) -> Span:
@@ -85,19 +114,45 @@ def kv_cache(shape: Shape, plan: Plan, tokens: Span, capacity: int = 0) -> Span:
     may_halve = not plan.kv_item_bytes and (shape.asks_8_bit_cache or compressed)
     # A server that neither pools its cache nor divides it into slots has a whole one for each sequence.
     copies = 1 if plan.loader.preallocates or plan.loader.slots else plan.sequences or plan.batch_size or 1
-    low = _elements(shape, plan, tokens.low, least) * (1 if may_halve else most_bytes)
-    widest = replace(plan, whole_windows=True) if shape.windows_are_chunks else plan
-    high = _elements(shape, widest, tokens.high, usual) * most_bytes
+    whole = _keeps_whole_windows(shape, plan)
+    low = _elements(shape, plan, tokens.low, least, whole == "always") * (1 if may_halve else most_bytes)
+    high = _elements(shape, plan, tokens.high, usual, whole != "never") * most_bytes
+    if plan.loader.pools_compressor_state == "always":
+        low += _compressor_bytes(shape, plan, tokens.low, least.tokens)
+    if plan.loader.pools_compressor_state != "never":
+        in_flight = _MOST_STEPS_IN_FLIGHT * usual.tokens
+        high += _compressor_bytes(shape, plan, tokens.high, in_flight) * _COMPRESSOR_MOST_RATIO
     return Span(int(low * copies) if shape.cache_understood else 0, int(high * copies))
 
 
+def _state_item_bytes(shape: Shape, plan: Plan) -> Span:
+    if plan.state_item_bytes:
+        return Span(plan.state_item_bytes, 4)
+    return Span(4 if shape.state_is_float32 else 2, 4)
+
+
 def recurrent_state(shape: Shape, plan: Plan, capacity: int) -> Span:
-    """One shard's part of the state that Mamba and linear-attention layers keep for each sequence."""
+    """One shard's part of the state of Mamba and linear-attention layers. A pool needs one sequence's."""
     least, usual = batch_limits(plan, capacity)
-    layer = shape.state_elements // plan.shards
-    if not plan.loader.preallocates:
-        each = layer * shape.state_layers
-        return Span(each * least.sequences * (4 if plan.loader.slots else 2), each * usual.sequences * 4)
-    # A pool must hold one sequence. Some releases also want a block, of one group of layers, for every other.
-    group = min(shape.state_layers, shape.cached_layers or shape.state_layers)
-    return Span(2 * layer * shape.state_layers, 4 * layer * max(shape.state_layers, group * usual.sequences))
+    each = shape.state_elements // plan.shards * shape.state_layers
+    if plan.loader.preallocates:
+        return Span(2 * each, 4 * each)
+    return Span(each * least.sequences * (4 if plan.loader.slots else 2), each * usual.sequences * 4)
+
+
+def state_blocks(shape: Shape, plan: Plan, capacity: int) -> Span:
+    """The pool that has a block for each sequence, if the server asks for that to capture its CUDA graphs.
+
+    A block has a page for each layer of one group, and the groups are as large as the rarer kind of layer.
+    """
+    loader = plan.loader
+    if loader.needs_state_blocks == "never" or not shape.state_layers:
+        return Span(0, 0)
+    least, usual = batch_limits(plan, capacity)
+    is_like_small_card = any(low <= capacity <= high for low, high in loader.least_batch_capacities)
+    sequences = least.sequences if is_like_small_card else usual.sequences
+    block = shape.state_elements // plan.shards * min(shape.state_layers, shape.cached_layers or shape.layers)
+    item = _state_item_bytes(shape, plan)
+    is_certain = loader.needs_state_blocks == "always" and plan.captures_graphs and plan.graphs_are_default
+    low = int(block * item.low * _STATE_WITHOUT_CONVOLUTION_RATIO) * sequences if is_certain else 0
+    return Span(low if shape.cache_understood else 0, block * item.high * usual.sequences)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from headroom.analysis.fit import sizes
-from headroom.analysis.fit.cache import context_tokens, kv_cache, recurrent_state
+from headroom.analysis.fit.cache import context_tokens, kv_cache, recurrent_state, state_blocks
 from headroom.analysis.fit.overhead import (
     device_overhead,
     encoder_activations,
@@ -18,7 +18,7 @@ from headroom.core.facts.models import Room, Write
 from headroom.core.launch import Plan
 from headroom.core.pools import HOST_MEMORY, PoolId
 from headroom.core.units import GIB, MIB, format_size
-from headroom.core.weights import Model
+from headroom.core.weights import Model, Shape
 
 MISSING_DEVICE = "missing"  # The pool of the shards for which there is no device.
 
@@ -51,12 +51,22 @@ def uses_device(model: Model, plan: Plan, machine: Machine) -> bool:
     )
 
 
+def _with_state_blocks(pool: Span, basis: str, shape: Shape, plan: Plan, capacity: int) -> tuple[Span, str]:
+    """Those blocks are not beside the pool: they are its least size."""
+    blocks = state_blocks(shape, plan, capacity)
+    if blocks.high > pool.high or blocks.low > pool.low:
+        basis += f"; a block of state for each sequence makes the cache {blocks}"
+    return Span(max(pool.low, blocks.low), max(pool.high, blocks.high)), basis
+
+
 def _kv_cache(model: Model, plan: Plan, share: float, capacity: int) -> tuple[Span, str, bool]:
     """The cache and state of this share of the layers, in bytes and in words, and whether they are known."""
     shape, tokens = model.shape, context_tokens(model, plan, capacity * plan.shards)
     state = recurrent_state(shape, plan, capacity).times(share) if shape else Span(0, 0)
     state_basis = f"; recurrent state {state}" if state.high else ""
-    if tokens == (0, 0) or (shape and not shape.cached_layers):
+    if shape and not shape.cached_layers:
+        return *_with_state_blocks(state, state_basis, shape, plan, capacity), True
+    if tokens == (0, 0):
         return state, state_basis, True
     if tokens is None or shape is None:
         if tokens and not tokens.low:
@@ -64,7 +74,13 @@ def _kv_cache(model: Model, plan: Plan, share: float, capacity: int) -> tuple[Sp
         return Span(0, 0), "; KV cache unknown: no configuration gives the layers, heads and context", False
     cache = kv_cache(shape, plan, tokens, capacity).times(share)
     basis = f"; KV cache {cache} for {'' if tokens.low == tokens.high else 'up to '}{tokens.high:,} tokens"
-    return total(cache, state), basis + state_basis, True
+    if plan.draft and plan.draft.shape:  # Its layers may be in the same pool.
+        drafted = kv_cache(plan.draft.shape, plan, tokens, capacity).high
+        cache, basis = (
+            total(cache, Span(0, drafted)),
+            f"{basis}, and up to {format_size(drafted)} for the draft",
+        )
+    return *_with_state_blocks(total(cache, state), basis + state_basis, shape, plan, capacity), True
 
 
 def _batch(model: Model, plan: Plan, loaded: sizes.Weights) -> tuple[Span, str]:
@@ -80,6 +96,7 @@ def _weights_basis(model: Model, span: Span, description: str) -> str:
 
 def device_need(model: Model, plan: Plan, capacity: int) -> Need:
     """What one shard takes of a device of this capacity: weights, KV cache and runtime."""
+    plan = plan.for_model(model)
     loaded = sizes.weights(model, plan, on_device=True)
     share = sizes.device_share(model, plan)
     low, high = (max(0, int(size * share) - plan.offloaded_bytes) for size in loaded.span)
@@ -107,17 +124,18 @@ def device_need(model: Model, plan: Plan, capacity: int) -> Need:
 
 def kv_room(model: Model, plan: Plan, machine: Machine) -> int | None:
     """What a server that fills its device will log as left for its cache, on the fullest device."""
+    plan = plan.for_model(model)
     loader = plan.loader
     if not loader.preallocates or not machine.devices or model.unknown or model.format == "neuron":
         return None
     if plan.cache_bytes:
         return plan.cache_bytes
     weights = max(0, sizes.weights(model, plan, on_device=True).expected - plan.offloaded_bytes)
-    stated = None if plan.fraction_is_ceiling else plan.fraction
+    held_back = loader.held_back if plan.held_back is None else plan.held_back
 
     def left(room: Room) -> int:
-        budget = room.capacity * (stated or loader.usual_fraction or loader.fraction) * (1 - loader.held_back)
-        if loader.reserve_bytes and not stated:
+        budget = room.capacity * (plan.fraction or loader.usual_fraction or loader.fraction) * (1 - held_back)
+        if loader.reserve_bytes and not plan.fraction:
             budget -= loader.reserve_bytes(room.capacity)
         return min(int(budget), room.available) - weights - usual_overhead(model, plan, room.capacity)
 
@@ -187,19 +205,24 @@ def _judge(pool: PoolId, need: Need, count: int, available: int | None, noun: st
     return judge(pool, span, available, basis + note, bounded=need.bounded, spare=need.spare * count)
 
 
-def _with_stated_share(need: Need, model: Model, plan: Plan, room: Room) -> Need:
-    """The need, allowing for what a server does with a stated share. Not every release does it."""
-    if not plan.fraction or plan.fraction_is_ceiling or not plan.loader.needs_share_free:
+def _with_share(need: Need, model: Model, plan: Plan, room: Room) -> Need:
+    """The need, allowing for a server that fills its share of the device whatever the model needs."""
+    loader = plan.loader
+    if not loader.usual_fraction:
         return need
-    share, warm_up = int(room.capacity * plan.fraction), warm_up_bytes(model, plan, room.capacity)
-    if share > room.available:
-        reason = f"most releases will not start unless the whole share, {format_size(share)}, is free"
-    elif share + warm_up > room.available:
+    share = int(room.capacity * (plan.fraction or loader.usual_fraction))
+    warm_up, low = warm_up_bytes(model, plan, room.capacity), need.span.low
+    is_free = f"will not start unless the whole share, {format_size(share)}, is free"
+    if share > room.available and loader.needs_share_free == "always":
+        reason, low = f"this release {is_free}", max(share, low)
+    elif share > room.available and loader.needs_share_free == "maybe":
+        reason = f"many releases {is_free}"
+    elif warm_up and share + warm_up > room.available:
         reason = f"warming up may take {format_size(warm_up)} outside the share, once the cache has filled it"
     else:
         return need
-    span = Span(need.span.low, max(share + warm_up, need.span.high))
-    return replace(need, span=span, basis=f"{need.basis}; {reason}")
+    span = Span(low, max(share + warm_up, need.span.high))
+    return replace(need, span=span, basis=f"{need.basis}; {reason}", spare=low if need.spare else 0)
 
 
 def _device_demands(model: Model, plan: Plan, machine: Machine) -> Iterator[Demand]:
@@ -220,7 +243,7 @@ def _device_demands(model: Model, plan: Plan, machine: Machine) -> Iterator[Dema
         if by_room:  # Layers go where there is room for them.
             part = room.available * len(counts) / sum(other.available for other in counts)
             need = replace(need, span=need.span.times(part), spare=int(need.spare * part))
-        need = _with_stated_share(need, model, plan, room)
+        need = _with_share(need, model, plan.for_model(model), room)
         yield _judge(room.pool, need, count, usable(room, plan), "worker", note)
     if plan.shards > present and not plan.joins_cluster:
         need, note = (

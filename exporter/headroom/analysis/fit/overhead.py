@@ -1,5 +1,7 @@
 """What a server holds beside weights and cache: its CUDA context, workspaces and activations."""
 
+import math
+
 from headroom.analysis.fit.cache import batch_limits
 from headroom.analysis.fit.plan import Span, total
 from headroom.core.launch import BatchLimits, Plan
@@ -22,6 +24,11 @@ _MOST_UNCHUNKED_BYTES = int(3.25 * GIB)
 _MOST_GRAPH_BYTES = 3 * GIB  # As its log warns. In reports, only mixtures of experts come near it.
 _TOKEN_INDEX_BYTES = 4
 _ADAPTER_ELEMENTS_PER_HIDDEN = 22  # Both sides of a layer's seven matrices, for each unit of rank.
+_PREFILL_LOGIT_BYTES = Span(2, 6)  # In 16 bits; then gathered from the shards, and normalised.
+_PREFILL_SCORE_BYTES = Span(
+    8, 10
+)  # torch's plain attention has scores and their softmax in 32 bits, and masks.
+_DEQUANTIZING_METHODS = ("gptq", "awq")  # Their plain kernels restore a whole matrix for a large step.
 _GGML_ACTIVATION_BYTES = 4
 _GGML_MASK_BYTES = 6  # In 32 bits, and a copy in 16.
 
@@ -44,6 +51,29 @@ def _logits(shape: Shape, plan: Plan, batch: BatchLimits) -> int:
 def _vision_bytes(model: Model, plan: Plan) -> int:
     has_tower = any(group.role == "vision" for group in model.groups)
     return _VISION_BYTES_PER_ITEM if has_tower and plan.media_items != 0 and plan.loader.preallocates else 0
+
+
+def _prefill_bytes(shape: Shape, plan: Plan, batch: BatchLimits) -> Span:
+    """What a warm-up stores for every token of its step, where only some releases do."""
+    loader, logits = plan.loader, batch.tokens * shape.vocabulary
+    longest = min(plan.prompt_tokens or plan.context or batch.tokens, batch.tokens)
+    # The step is cut into prompts, which are padded to the longest.
+    scores = math.ceil(batch.tokens / longest) * longest**2 * shape.heads // plan.tensor_parallel
+    parts = (
+        ("always" if plan.prefill_logits else loader.prefill_logits, _PREFILL_LOGIT_BYTES.times(logits)),
+        (loader.prefill_scores, _PREFILL_SCORE_BYTES.times(scores)),
+    )
+    return Span(
+        max((span.low for when, span in parts if when == "always"), default=0),
+        max((span.high for when, span in parts if when != "never"), default=0),
+    )
+
+
+def _dequantized_bytes(model: Model, plan: Plan) -> int:
+    shape = model.shape
+    if not shape or shape.has_experts or model.quantization not in _DEQUANTIZING_METHODS:
+        return 0
+    return 2 * shape.hidden * 2 * shape.intermediate // plan.tensor_parallel
 
 
 def _addition_bytes(model: Model, plan: Plan) -> int:
@@ -78,7 +108,8 @@ def usual_overhead(model: Model, plan: Plan, capacity: int) -> int:
     activations = max(_LEAST_ACTIVATION_BYTES, _vision_bytes(model, plan))
     if shape := model.shape:
         batch = batch_limits(plan, capacity)[1]
-        sampler = _logits(shape, plan, batch) * _USUAL_SAMPLER_BYTES if plan.pipeline_parallel == 1 else 0
+        each = _MOST_SAMPLER_BYTES if plan.loader.sorts_logits == "always" else _USUAL_SAMPLER_BYTES
+        sampler = _logits(shape, plan, batch) * each if plan.pipeline_parallel == 1 else 0
         activations = max(activations, sampler, _layer_bytes(shape, plan, batch.tokens).high)
     nccl = int(capacity * _USUAL_NCCL_SHARE) if plan.tensor_parallel * plan.expert_replicas > 1 else 0
     if plan.loader.reserve_bytes:  # Its activations are outside its share.
@@ -110,21 +141,24 @@ def _request_table(shape: Shape | None, plan: Plan, capacity: int) -> Span:
 
 def _activations(model: Model, plan: Plan, tokens: int, capacity: int) -> Span:
     low = high = _LEAST_ACTIVATION_BYTES
+    may_be_whole = plan.loader.profiles_whole_prompt != "never"
     if shape := model.shape:
         least, usual = batch_limits(plan, capacity)
         if plan.loader.preallocates:  # It runs its largest step before it serves.
             sampler = _logits(shape, plan, least) * _LEAST_SAMPLER_BYTES
             low = max(low, sampler, _layer_bytes(shape, plan, least.tokens).low)
+            low = max(low, _prefill_bytes(shape, plan, least).low)
         whole = _layer_bytes(shape, plan, max(tokens, usual.tokens)).high
         if plan.loader.profiles_sampler:
-            unchunked = 0 if plan.batch_tokens else min(tokens, _LONGEST_UNCHUNKED_TOKENS)
+            unchunked = (
+                min(tokens, _LONGEST_UNCHUNKED_TOKENS) if may_be_whole and not plan.batch_tokens else 0
+            )
             whole = min(_layer_bytes(shape, plan, unchunked).high, _MOST_UNCHUNKED_BYTES)
-        samplers = (
-            _logits(shape, plan, least) * _MOST_SAMPLER_BYTES,
-            _logits(shape, plan, usual) * _USUAL_SAMPLER_BYTES,
-        )
-        high = max(low, whole, _layer_bytes(shape, plan, usual.tokens).high, *samplers)
-    return Span(low, high + _vision_bytes(model, plan) * (plan.media_items or 1))
+        layer = max(whole, _layer_bytes(shape, plan, usual.tokens).high) + _dequantized_bytes(model, plan)
+        each = _USUAL_SAMPLER_BYTES if plan.loader.sorts_logits == "never" else _MOST_SAMPLER_BYTES
+        high = max(low, layer, _logits(shape, plan, usual) * each, _prefill_bytes(shape, plan, usual).high)
+    items = plan.media_items or 1 if may_be_whole else 1
+    return Span(low, high + _vision_bytes(model, plan) * items)
 
 
 def device_overhead(model: Model, plan: Plan, tokens: int, capacity: int) -> Span:
@@ -148,9 +182,12 @@ def device_overhead(model: Model, plan: Plan, tokens: int, capacity: int) -> Spa
             Span(_CUDA_CONTEXT_BYTES, non_torch + reserve), _request_table(model.shape, plan, capacity)
         )
     activations = _activations(model, plan, tokens, capacity)
+    if loader.charges_cuda_context != "never":
+        non_torch += 2 * _CUDA_CONTEXT_BYTES
     if loader.fraction_excludes_cuda_context:
         return Span(_LEAST_NON_TORCH_BYTES + activations.low, non_torch + activations.high)
     low = _CUDA_CONTEXT_BYTES + activations.low - _LEAST_ACTIVATION_BYTES
     # The cache of one step is allocated before anything is held back.
-    held_back = int(capacity * loader.held_back) if tokens > batch_limits(plan, capacity)[1].tokens else 0
+    share = loader.held_back if plan.held_back is None else plan.held_back
+    held_back = int(capacity * share) if tokens > batch_limits(plan, capacity)[1].tokens else 0
     return Span(low, non_torch + max(activations.high, held_back))

@@ -1,10 +1,10 @@
 """The size of a model's weights, as one shard of a server holds them."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from headroom.analysis.fit.plan import Span
-from headroom.core.launch import Plan
+from headroom.core.launch import Draft, Plan
 from headroom.core.weights import FLOAT_BYTES, Group, Model
 
 # Bytes per weight. nf4 adds a scale per 64 weights: of 32 bits, or about 8 if those are quantized too.
@@ -96,6 +96,9 @@ def weights(model: Model, plan: Plan, *, on_device: bool) -> Weights:
     low, expected, high = 0.0, 0.0, 0.0
     if plan.loads_draft_layers:  # Some of them are copies that the server drops.
         expected = high = model.draft_bytes / plan.shards
+    if plan.draft:  # Only the last stage of a pipeline has it, which may not be the fullest.
+        low = plan.draft.least_bytes / plan.tensor_parallel if plan.pipeline_parallel == 1 else 0
+        expected = high = plan.draft.most_bytes / plan.tensor_parallel
     converted = float32 = False
     bits: set[int] = set()
     for group, size in model.groups.items():
@@ -122,9 +125,19 @@ def weights(model: Model, plan: Plan, *, on_device: bool) -> Weights:
         high += padded * max(ratio[2] for ratio in ratios)
     form = quantize or plan.dtype or f"{' to '.join(map(str, sorted(bits)))} bits"
     description = f"in {model.quantization or form}" if bits or model.quantization else "as stored"
+    if plan.draft:
+        description += ", with the draft model"
     if plan.shards > 1:
         description += f", split {plan.shards} ways"
     return Weights(round(expected), Span(round(low), round(high)), description, converted, float32)
+
+
+def as_draft(model: Model, plan: Plan) -> Draft:
+    """A second model, as a server with this plan loads it to speculate with."""
+    alone = Plan(server=plan.server, dtype=plan.dtype)
+    own = {group: size for group, size in model.groups.items() if group.role not in ("embedding", "head")}
+    least = weights(replace(model, groups=own), alone, on_device=True).span.low
+    return Draft(least, weights(model, alone, on_device=True).span.high + model.draft_bytes, model.shape)
 
 
 def device_share(model: Model, plan: Plan) -> float:

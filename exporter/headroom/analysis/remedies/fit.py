@@ -3,10 +3,11 @@
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 from headroom.analysis.fit import sizes
 from headroom.analysis.fit.cache import batch_limits, context_tokens
-from headroom.analysis.fit.demands import MISSING_DEVICE, memory_demands, uses_device
+from headroom.analysis.fit.demands import MISSING_DEVICE, memory_demands, placement, uses_device
 from headroom.analysis.fit.plan import Demand, Machine, Verdict, worst
 from headroom.core.facts.models import Room, Write
 from headroom.core.launch import Dtype, Plan
@@ -135,14 +136,19 @@ class _Search:
         if flag and (plan.fraction or plan.loader.fraction) < SAFE_FRACTION:
             text = f"Let the server use more of the GPU: {flag.format(SAFE_FRACTION)}"
             yield from self.offer(replace(plan, fraction=SAFE_FRACTION), text)
-        if not flag or not plan.loader.needs_share_free or plan.fraction_is_ceiling or not plan.fraction:
+        if not flag or not plan.loader.usual_fraction or not self.machine.devices:
             return
-        for percent in range(round(100 * plan.fraction) - 1, 0, -1):
-            smaller = replace(plan, fraction=percent / 100)
-            if (verdict := self.verdict(smaller)) == "fits":
+        asked = round(100 * (plan.fraction or plan.loader.usual_fraction))
+        free = min(
+            100 * room.available // max(1, room.capacity) for room in placement(plan, self.machine.devices)
+        )
+        lower = [replace(plan, fraction=percent / 100) for percent in range(min(asked - 1, free), 0, -1)]
+        for smaller in takewhile(lambda each: self.verdict(each) != "does_not_fit", lower):
+            if self.verdict(smaller) == "fits":
                 yield f"Ask for less of the GPU: {flag.format(smaller.fraction)}."
-            if verdict != "tight":
                 return
+        if lower and free < asked:
+            yield from self.offer(lower[0], f"Ask for less of the GPU: {flag.format(lower[0].fraction)}")
 
     def workers(self) -> Iterator[str]:
         if count := self.largest(range(1, self.plan.workers), lambda n: replace(self.plan, workers=n)):

@@ -21,10 +21,9 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from headroom.cli.render.check import describe_result
-from headroom.cli.render.progress import ProgressLine
 from headroom.config.load import add_config_flag
 from headroom.core.errors import InputError
 from headroom.core.units import flag_type
@@ -32,6 +31,9 @@ from headroom.servers.registry import SERVERS, recognise
 from headroom.servers.settings import DTYPES
 from headroom.tools.check.checker import Checker
 from headroom.tools.check.options import OPTION_PARSERS, CheckOptions
+
+if TYPE_CHECKING:
+    from headroom.cli.render.progress import ProgressLine
 
 EXIT_STATUS = {"fits": 0, "tight": 0, "does_not_fit": 1, "unknown": 3}
 
@@ -78,6 +80,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     load.add_argument(
         "--server", type=str.lower, choices=SERVERS, help="for its defaults and its flags' names"
     )
+    add(load, "--server-release", "X.Y.Z", "default: the image's tag, the one installed, or else any")
     load.add_argument(
         "--dtype", type=str.lower, choices=DTYPES, metavar="DTYPE", help="float32, float16 or bfloat16"
     )
@@ -103,7 +106,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 class _ReportingFile(io.FileIO):
-    def __init__(self, path: Path, progress: ProgressLine) -> None:
+    def __init__(self, path: Path, progress: "ProgressLine") -> None:
         super().__init__(path)
         self._progress, self._doing, self._size = progress, f"reading {path.name}", path.stat().st_size
 
@@ -114,6 +117,10 @@ class _ReportingFile(io.FileIO):
 
 @contextmanager
 def _open_with_progress(path: Path) -> Iterator[IO[bytes]]:
+    from headroom.cli.render.progress import (
+        ProgressLine,
+    )  # rich is slow to import, and only archives need it.
+
     progress = ProgressLine()
     try:
         with io.BufferedReader(_ReportingFile(path, progress), 2**16) as file:

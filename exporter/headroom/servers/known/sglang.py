@@ -9,18 +9,22 @@ from headroom.core.units import GIB
 from headroom.servers.command_line import CommandLine, parse_command
 from headroom.servers.declaration import ModelServer, Role
 from headroom.servers.flags import spelled_out, unread_flags
-from headroom.servers.settings import DTYPES, Settings, cache_item_bytes, parse_tokens
+from headroom.servers.settings import DTYPES, LARGE_LORA_RANK, Settings, cache_item_bytes, parse_tokens
 
 NAME = "sglang"
 
 _SERVER = Role(NAME, "sglang-server", launcher=True)
+_DRAFT_FLAG = "--speculative-draft-model-path"
+_DEFAULT_LORA_SLOTS = 8
 _RANK = re.compile(r"_([A-Z]{2})([0-9]{1,4})")
 # Those that are read below, then those that sound as if they bore on memory and cannot lower the need.
 _FLAGS = (
     "--model-path", "--revision", "--download-dir", "--dtype", "--quantization", "--context-length",
     "--tp-size", "--tensor-parallel-size", "--pp-size", "--pipeline-parallel-size", "--dp-size",
     "--data-parallel-size", "--nnodes", "--mem-fraction-static", "--kv-cache-dtype", "--cpu-offload-gb",
-    "--max-running-requests", "--chunked-prefill-size", "--enable-dp-attention",
+    "--max-running-requests", "--chunked-prefill-size", "--enable-dp-attention", "--enable-lora",
+    "--lora-paths", "--max-lora-rank", "--max-loras-per-batch", "--max-device-loras",
+    "--speculative-algorithm", "--speculative-draft-model-path",
 
     "--ep-size", "--expert-parallel-size", "--enable-ep-moe", "--enable-dp-lm-head", "--enable-memory-saver",
     "--mamba-ssm-dtype", "--mamba-full-memory-ratio", "--swa-full-tokens-ratio", "--moe-dense-tp-size",
@@ -41,6 +45,13 @@ def _reserve_bytes(capacity: int) -> int:
     return 12 * GIB if capacity > 60 * GIB else 7 * GIB if capacity > 35 * GIB else 4 * GIB
 
 
+def _adapter_ranks(settings: Settings) -> int:
+    if not settings.has("--enable-lora", "--lora-paths"):
+        return 0
+    slots = settings.count("--max-device-loras", "--max-loras-per-batch") or _DEFAULT_LORA_SLOTS
+    return slots * (settings.count("--max-lora-rank") or LARGE_LORA_RANK)
+
+
 def _read_launch(settings: Settings) -> Launch:
     args = parse_command(settings.argv).args
     named = args[1] if len(args) > 1 and args[0] == "serve" and not args[1].startswith("-") else None
@@ -48,6 +59,9 @@ def _read_launch(settings: Settings) -> Launch:
     cache_type, method = settings.get("--kv-cache-dtype"), settings.get("--quantization") or ""
     unread = unread_flags(settings.argv, _FLAGS) + (("--config",) if settings.has("--config") else ())
     replicas = settings.count("--dp-size", "--data-parallel-size") or 1
+    model, algorithm = named or settings.get("--model-path"), settings.get("--speculative-algorithm") or ""
+    draft = settings.get(_DRAFT_FLAG) if algorithm else None
+    draft = None if draft == model else draft
     plan = Plan(
         server=NAME,
         dtype=DTYPES.get(settings.get("--dtype")),
@@ -64,9 +78,18 @@ def _read_launch(settings: Settings) -> Launch:
         batch_tokens=parse_tokens(settings.get("--chunked-prefill-size")),
         captures_graphs=not settings.has("--disable-cuda-graph"),
         has_unread_settings=bool(unread),
+        adapter_ranks=_adapter_ranks(settings),
+        loads_draft_layers=algorithm.upper() in ("EAGLE", "NEXTN") and not draft,
     )
-    model, revision = named or settings.get("--model-path"), settings.get("--revision") or "main"
-    return Launch(plan, model, revision, settings.get("--download-dir"), unknown_flags=unread)
+    return Launch(
+        plan,
+        model,
+        settings.get("--revision") or "main",
+        settings.get("--download-dir"),
+        unknown_flags=(*unread, _DRAFT_FLAG) if draft else unread,
+        draft_model=draft,
+        draft_flag=_DRAFT_FLAG,
+    )
 
 
 _LOG_SIGNATURES = (
@@ -122,6 +145,7 @@ SERVER = ModelServer(
         fraction_remedy="--mem-fraction-static {}",
         workers_remedy=None,
         pads_mxfp4=True,
+        keeps_whole_chunks="maybe",
         request_table_rows=2048,
         reserve_bytes=_reserve_bytes,
     ),

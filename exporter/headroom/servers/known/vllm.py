@@ -4,18 +4,22 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache, reduce
 
 import yaml
 
 from headroom.core.errors import InputError
 from headroom.core.facts.models import KvCache
 from headroom.core.launch import BatchLimits, Launch, Loader, Plan, Quantization
+from headroom.core.releases import ANY_RELEASE, Likelihood, Release, Releases
 from headroom.core.signature import Signature
 from headroom.core.units import GIB
+from headroom.core.weights import FLOAT_BYTES
 from headroom.core.yaml_reader import YamlReader
 from headroom.servers.command_line import SPAWNED, CommandLine, parse_command
 from headroom.servers.declaration import KvCacheMetrics, ModelServer, Role
-from headroom.servers.flags import spelled_out, unread_flags
+from headroom.servers.flags import flag_names, spelled_out, unread_flags
+from headroom.servers.installed import installed_releases
 from headroom.servers.settings import DTYPES, Settings, cache_item_bytes, parse_count, parse_tokens
 
 NAME = "vllm"
@@ -51,7 +55,38 @@ _FLAGS = (
     "--calculate-kv-scales", "--mamba-cache-dtype", "--mamba-ssm-cache-dtype", "--mm-encoder-tp-mode",
     "--lora-dtype", "--fully-sharded-loras",
 )  # fmt: skip
-_DRAFT_MODEL_FLAGS = ("--spec-model", "--speculative-model")
+_COMPILATION_FLAGS = ("--compilation-config", "-cc", "-O", "--optimization-level", "--attention-")
+_FREES_CHUNKS_VARIABLE = "VLLM_ALLOW_CHUNKED_LOCAL_ATTN_WITH_HYBRID_KV_CACHE"
+# Which releases can have a flag, and the earliest that can load a family of models, going by their wheels.
+_RELEASES_BY_FLAG = {
+    "--speculative-model": Releases(before=(0, 8, 5)),
+    "--num-scheduler-steps": Releases(before=(0, 10, 1)),
+    "--disable-log-requests": Releases(before=(0, 17, 0)),
+    "--swap-space": Releases(before=(0, 18, 0)),
+    "--enable-expert-parallel": Releases((0, 8, 0)),
+    "--speculative-config": Releases((0, 8, 1)),
+    "--async-scheduling": Releases((0, 10, 0)),
+    "--kv-cache-memory-bytes": Releases((0, 10, 2)),
+    "--attention-backend": Releases((0, 13, 0)),
+    "--language-model-only": Releases((0, 17, 0)),
+}
+_FIRST_FOR_FAMILY: Mapping[
+    str, Release
+] = {  # By how the family's name starts. The first that matches counts.
+    "deepseek_v4": (0, 20, 0),
+    "gemma4": (0, 18, 1),
+    "qwen3_5": (0, 17, 0),
+    "qwen3_vl": (0, 11, 0),
+    "qwen3_next": (0, 10, 2),
+    "gpt_oss": (0, 10, 1),
+    "glm4_moe": (0, 10, 0),
+    "qwen3": (0, 8, 1),
+    "llama4": (0, 8, 1),
+    "gemma3": (0, 8, 0),
+    "qwen2_5_vl": (0, 7, 1),
+}
+_KSERVE_PROGRAM = "huggingfaceserver"
+_KSERVE_FLAGS = {"--model-id": "--model", "--model-revision": "--revision", "--max-length": "--max-model-len"}
 _SIZE = re.compile(r"([0-9]{1,15}(?:\.[0-9]{1,6})?)([kKmMgG]?)")
 _MEDIA_LIMIT = re.compile(r"(image|video|audio)\W{1,4}([0-9]{1,4})")
 _DEFAULT_LORA_RANK = 16
@@ -149,8 +184,29 @@ def _adapter_ranks(settings: Settings) -> int:
     return rank * (settings.count("--max-loras") or 1) if settings.has("--enable-lora") else 0
 
 
+def _releases(settings: Settings) -> Releases:
+    shown = (_RELEASES_BY_FLAG[flag] for flag in flag_names(settings.argv) if flag in _RELEASES_BY_FLAG)
+    return reduce(Releases.narrowed, shown, ANY_RELEASE)
+
+
+def _read_kserve_launch(settings: Settings) -> Launch:
+    """KServe's Hugging Face runtime runs vLLM or, on request or without a GPU, transformers."""
+    renamed = [f"{ours}={value}" for theirs, ours in _KSERVE_FLAGS.items() if (value := settings.get(theirs))]
+    folder = settings.get("--model-dir") or "/mnt/models"
+    launch = _read_engine_launch(replace(settings, argv=[*settings.argv, f"--model={folder}", *renamed]))
+    plain = Plan(dtype=launch.plan.dtype, dtype_hidden=True)
+    if settings.get("--backend") not in (None, "auto", NAME):
+        return replace(launch, plan=plain)
+    return replace(launch, plan_without_devices=plain)
+
+
 def _read_launch(settings: Settings) -> Launch:
-    args = parse_command(settings.argv).args
+    is_kserve = parse_command(settings.argv).program == _KSERVE_PROGRAM
+    return _read_kserve_launch(settings) if is_kserve else _read_engine_launch(settings)
+
+
+def _read_engine_launch(settings: Settings) -> Launch:
+    args, installed = parse_command(settings.argv).args, installed_releases(NAME, settings)
     named = args[1] if len(args) > 1 and args[0] == "serve" and not args[1].startswith("-") else None
     settings = _with_config_file(replace(settings, argv=spelled_out(settings.argv, _FLAGS)))
     length, cache_bytes = (
@@ -159,7 +215,7 @@ def _read_launch(settings: Settings) -> Launch:
     )
     # A cache of a stated size overrides the share.
     share = (
-        None
+        1.0
         if cache_bytes
         else settings.number("--gpu-memory-utilization", "--device-memory-utilization", most=1)
     )
@@ -176,9 +232,7 @@ def _read_launch(settings: Settings) -> Launch:
         remote_workers=replicas - local,
         machines=(settings.count("--nnodes", "-n") or 1) if local == replicas else 1,
         context=1 if length in ("-1", "auto") else parse_tokens(length),
-        # The default is 0.9, 0.92 or 1 by release, and only the largest is safe to page on.
-        fraction=share or 1.0,
-        fraction_is_ceiling=not share,
+        fraction=share,
         kv_item_bytes=_cache_item_bytes(settings),
         cache_bytes=cache_bytes,
         offloaded_bytes=int((settings.number("--cpu-offload-gb", most=2**20) or 0) * GIB),
@@ -191,15 +245,81 @@ def _read_launch(settings: Settings) -> Launch:
         joins_cluster=settings.get("--distributed-executor-backend") == "ray",
         captures_graphs=not settings.has("--enforce-eager"),
         has_unread_settings=bool(unread),
+        releases=installed.narrowed(_releases(settings)),
+        whole_chunks={"0": True, "1": False}.get(settings.get(_FREES_CHUNKS_VARIABLE) or ""),
+        state_item_bytes=FLOAT_BYTES.get(settings.get("--mamba-ssm-cache-dtype") or ""),
+        graphs_are_default=not any(
+            word.replace("_", "-").startswith(_COMPILATION_FLAGS) for word in settings.argv
+        ),
     )
-    # A draft model's weights are not read. They can only add to the need.
-    drafts = ("--speculative-config",) if speculation["model"] or settings.has(*_DRAFT_MODEL_FLAGS) else ()
+    draft = speculation["model"] or settings.get("--speculative-model")
+    # With `mtp`, a model that is named is most often the same checkpoint again.
+    if not isinstance(draft, str) or "ngram" in draft or plan.loads_draft_layers:
+        draft = None
     return Launch(
         plan,
         named or settings.get("--model"),
         settings.get("--revision") or "main",
         settings.get("--download-dir"),
-        unknown_flags=(*unread, *drafts),
+        unknown_flags=(*unread, "--speculative-config") if draft else unread,
+        draft_model=draft,
+        draft_flag="--speculative-config",
+    )
+
+
+@lru_cache(maxsize=16)
+def _loader(releases: Releases, family: str) -> Loader:
+    """What these releases do, of those that can load this family of models."""
+    first = next((since for prefix, since in _FIRST_FOR_FAMILY.items() if family.startswith(prefix)), None)
+    releases = releases.narrowed(Releases(first)) if first else releases
+    may_be_v0 = releases.within(before=(0, 11, 0)) != "never"  # The old engine, which stayed as a fallback.
+    raised_share, measures_cache = (releases.within(since) != "never" for since in ((0, 20, 0), (0, 34, 0)))
+    # Neither the old engine nor a cache that is sized by measuring, which may not be possible, asks for it.
+    needs_share_free: Likelihood = "never" if releases.within((0, 9, 1)) == "never" else "maybe"
+    whole_chunks: Likelihood = "never" if releases.within(before=(0, 14, 0)) == "never" else "maybe"
+    if "always" in (releases.within(before=(0, 10, 0)), releases.within((0, 10, 1), (0, 14, 0))):
+        whole_chunks = "always"
+    # Earlier ones fail an assertion if a graph has more sequences than there are blocks, but for these two.
+    state_blocks: Likelihood = "never" if releases.within((0, 18, 0), (0, 19, 1)) == "always" else "maybe"
+    return Loader(
+        halves_float32=True,
+        needs_device=True,
+        streams=True,
+        preallocates=True,
+        launcher_may_load=True,
+        replicas_share_experts=True,
+        context="model",
+        fraction=1.0
+        if measures_cache
+        else 0.92
+        if raised_share
+        else 0.9,  # Only the largest is safe to page on.
+        usual_fraction=0.92 if raised_share else 0.9,
+        fraction_excludes_cuda_context=True,
+        quantize_remedies={"fp8": "--quantization fp8", "nf4": "--quantization bitsandbytes"},
+        parallel_remedy="--tensor-parallel-size {}",
+        context_remedy="--max-model-len {}",
+        fraction_remedy="--gpu-memory-utilization {}",
+        workers_remedy=None,
+        sequences_remedy="--max-num-seqs {}",
+        batch_tokens_remedy="--max-num-batched-tokens {}",
+        least_batch=BatchLimits(2048, 256),
+        batch_by_capacity=((70 * GIB, BatchLimits(8192, 1024)), (160 * GIB, BatchLimits(16384, 1024))),
+        least_batch_capacities=((70 * GIB, 82 * GIB), (115 * GIB, 130 * GIB)),  # The A100 and the GB10.
+        profiles_sampler=True,
+        pads_mxfp4=True,
+        of_releases=_loader,
+        releases=releases,
+        needs_share_free="always"
+        if releases.within((0, 11, 0), (0, 34, 0)) == "always"
+        else needs_share_free,
+        keeps_whole_windows=releases.within(before=(0, 9, 1)),
+        keeps_whole_chunks=whole_chunks,
+        needs_state_blocks="always" if releases.within((0, 20, 0)) == "always" else state_blocks,
+        pools_compressor_state="always" if family == "deepseek_v4" else "maybe",
+        sorts_logits=releases.within(before=(0, 17, 0)),
+        profiles_whole_prompt="maybe" if may_be_v0 else "never",
+        charges_cuda_context=releases.within(before=(0, 6, 6)),
     )
 
 
@@ -298,32 +418,13 @@ SERVER = ModelServer(
         SPAWNED: _untitled_child,
     },
     read_launch=_read_launch,
-    loader=Loader(
-        halves_float32=True,
-        needs_device=True,
-        streams=True,
-        preallocates=True,
-        launcher_may_load=True,
-        replicas_share_experts=True,
-        context="model",
-        fraction=0.9,
-        fraction_excludes_cuda_context=True,
-        quantize_remedies={"fp8": "--quantization fp8", "nf4": "--quantization bitsandbytes"},
-        parallel_remedy="--tensor-parallel-size {}",
-        context_remedy="--max-model-len {}",
-        fraction_remedy="--gpu-memory-utilization {}",
-        workers_remedy=None,
-        least_batch=BatchLimits(2048, 256),
-        # An A100 keeps the smallest, but cannot be told from an H100 by its size.
-        batch_by_capacity=((70 * GIB, BatchLimits(8192, 1024)), (160 * GIB, BatchLimits(16384, 1024))),
-        profiles_sampler=True,
-        pads_mxfp4=True,
-        needs_share_free=True,
-        usual_fraction=0.92,
-        sequences_remedy="--max-num-seqs {}",
-        batch_tokens_remedy="--max-num-batched-tokens {}",
-    ),
+    loader=_loader(ANY_RELEASE, ""),
     kv_cache=KvCacheMetrics((*_USAGE_RATIOS, _PREEMPTIONS), _read_kv_cache),
     log_signatures=_LOG_SIGNATURES,
-    images={r"(.*/)?vllm-openai(-\w+)?": ("vllm", "serve")},
+    images={
+        r"(.*/)?vllm-openai(-\w+)?": ("vllm", "serve"),
+        r"(.*/)?huggingfaceserver": ("python", "-m", _KSERVE_PROGRAM),
+    },
+    release_images=r"(.*/)?vllm/vllm-openai(-\w+)?",
+    start_program=_KSERVE_PROGRAM,
 )

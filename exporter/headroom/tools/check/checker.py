@@ -8,7 +8,7 @@ import msgspec
 
 from headroom.analysis.fit.estimate import estimate
 from headroom.analysis.fit.plan import Demand, Machine, worst
-from headroom.analysis.fit.sizes import splits_evenly
+from headroom.analysis.fit.sizes import as_draft, splits_evenly
 from headroom.config.load import load_config
 from headroom.core.errors import InputError
 from headroom.core.launch import Launch, Plan
@@ -22,14 +22,22 @@ from headroom.tools.check.larger import smallest_instances
 from headroom.tools.check.launch import ReadLaunch, find_launch, launch_as
 from headroom.tools.check.machine import Placement, with_selected_hardware
 from headroom.tools.check.manifest import read_manifest
-from headroom.tools.check.models import find_model, named_model
+from headroom.tools.check.models import find_draft, find_model, named_model
 from headroom.tools.check.options import CheckOptions
 from headroom.tools.check.result import CheckResult
 from headroom.tools.check.start import Start
 from headroom.weights.local import ArchiveOpener
 
 MAX_SERVERS = 100
-_MODEL_SETTINGS = ("server", "quantize", "tensor_parallel", "workers", "context", "gpu_memory_fraction")
+_MODEL_SETTINGS = (
+    "server",
+    "server_release",
+    "quantize",
+    "tensor_parallel",
+    "workers",
+    "context",
+    "gpu_memory_fraction",
+)
 _NO_SERVER = (
     f"starts none of the servers that headroom knows ({', '.join(SERVERS)}); give --server to read it as one"
 )
@@ -42,7 +50,16 @@ def _softened(demand: Demand) -> Demand:
 
 
 def _serves_model(read: ReadLaunch | None) -> bool:
-    return read is not None and not SERVERS[read.launch.plan.server or ""].general_purpose
+    server = read and read.launch.plan.server
+    return read is not None and not (server and SERVERS[server].general_purpose)
+
+
+def _with_draft(launch: Launch, draft: Model) -> Launch:
+    return replace(
+        launch,
+        plan=replace(launch.plan, draft=as_draft(draft, launch.plan)),
+        unknown_flags=tuple(flag for flag in launch.unknown_flags if flag != launch.draft_flag),
+    )
 
 
 class Checker:
@@ -134,6 +151,10 @@ class Checker:
 
     def _judge(self, start: Start, read: ReadLaunch) -> CheckResult:
         options, launch = with_selected_hardware(self._options, start), read.launch
+        if launch.plan_without_devices and start.devices == 0 and not options.devices:
+            launch = replace(launch, plan=launch.plan_without_devices)
+        if draft := find_draft(start, read, launch.plan):
+            launch = _with_draft(launch, draft)
         stated = self._plan(launch)
         found = find_model(start, read, stated, options, self._config, self._open_archive)
         model, placement = found.model, Placement(start, read.environment, options, self._snapshot)

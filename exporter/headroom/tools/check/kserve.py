@@ -11,6 +11,7 @@ from headroom.tools.check.start import Start
 
 SEVERAL_PODS = "it spans several pods, and check judges one"
 _RUNTIME_KINDS = ("ServingRuntime", "ClusterServingRuntime")
+_HUGGING_FACE_IMAGE = "kserve/huggingfaceserver"
 _LLM_SERVICE_IMAGE = "ghcr.io/llm-d/llm-d"
 
 
@@ -50,6 +51,15 @@ def _predictor_pod(service: Mapping[str, Any], cluster: Cluster) -> object:
     return _overlaid(runtime, predictor) | {"containers": [_overlaid(base, model) | {"name": None}]}
 
 
+def _default_image(service: Mapping[str, Any]) -> str:
+    """That of the runtime which KServe installs, for a service whose runtime is not in the file."""
+    if service["kind"] == "LLMInferenceService":
+        return _LLM_SERVICE_IMAGE
+    model = dig(service, "spec", "predictor", "model")
+    chosen = dig(model, "runtime") or dig(model, "modelFormat", "name")
+    return _HUGGING_FACE_IMAGE if chosen in ("huggingface", "kserve-huggingfaceserver") else ""
+
+
 def kserve_starts(service: Mapping[str, Any], cluster: Cluster) -> Iterator[Start]:
     """The model's container, of an InferenceService or an LLMInferenceService."""
     spec = service.get("spec")
@@ -63,7 +73,7 @@ def kserve_starts(service: Mapping[str, Any], cluster: Cluster) -> Iterator[Star
     is_split = dig(spec, "predictor", "workerSpec") or dig(spec, "worker")
     yield replace(
         start,
-        image=start.image or (_LLM_SERVICE_IMAGE if service["kind"] == "LLMInferenceService" else ""),
+        image=start.image or _default_image(service),
         model=uri if isinstance(uri, str) else None,
         serves_model=True,
         unresolved=start.unresolved + ("spec.parallelism",) * bool(dig(spec, "parallelism")),

@@ -3,10 +3,12 @@
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice, pairwise
 
 from headroom.core.launch import Launch
+from headroom.core.releases import releases_named
+from headroom.servers.command_line import parse_command
 from headroom.servers.registry import SERVERS, read_launch, recognise
 from headroom.servers.settings import Settings
 from headroom.tools.check.shell import ASSIGNMENT, MAX_COMMANDS, script_commands
@@ -33,9 +35,22 @@ class ReadLaunch:
     unresolved: tuple[str, ...] = ()  # Variables and files that bear on it, and cannot be seen from here.
 
 
+def _repository_and_tag(image: str) -> tuple[str, str]:
+    reference = image.partition("@")[0][-512:]
+    repository = re.sub(r":[^/:]*$", "", reference)
+    return repository, reference[len(repository) + 1 :]
+
+
+def _with_image_release(launch: Launch, image: str | None, server: str) -> Launch:
+    (repository, tag), pattern = _repository_and_tag(image or ""), SERVERS[server].release_images
+    if pattern and re.fullmatch(pattern, repository) and (releases := releases_named(tag)):
+        return replace(launch, plan=replace(launch.plan, releases=releases))
+    return launch
+
+
 def image_entrypoint(image: str) -> Sequence[str]:
     """The entrypoint of a known server's image, or nothing."""
-    repository = re.sub(r":[^/:]*$", "", image.partition("@")[0])[-512:]
+    repository = _repository_and_tag(image)[0]
     images = (pair for server in SERVERS.values() for pair in server.images.items())
     return next((words for pattern, words in images if re.fullmatch(pattern, repository)), ())
 
@@ -127,6 +142,7 @@ def _read(start: Start, server: str, command: _Command) -> ReadLaunch:
         if name not in PLACEHOLDER.findall(launch.model or "")
     ]
     files = [PLACEHOLDER.sub(r"$\1", path) for path in absent if path != launch.model and "://" not in path]
+    launch = _with_image_release(launch, start.image, server)
     return ReadLaunch(launch, stated, tuple(dict.fromkeys([*start.unresolved, *variables, *files])))
 
 
@@ -135,9 +151,9 @@ def find_launch(start: Start) -> ReadLaunch | None:
     for command in islice(_commands(start), 4 * MAX_COMMANDS):
         if role := recognise(command[0], None):
             return _read(start, role.server, command)
-        program, *args = command[0]
+        program, _, args = parse_command(command[0])
         for server in SERVERS.values():
-            if os.path.basename(program) == server.start_program and "--stop" not in args:
+            if program == server.start_program and "--stop" not in args:
                 return _read(start, server.name, command)
     return None
 

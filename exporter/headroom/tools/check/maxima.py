@@ -53,7 +53,7 @@ def _sequences_in_pool(model: Model, plan: Plan, machine: Machine) -> int | None
     shape, room = model.shape, kv_room(model, plan, machine)
     if shape is None or room is None or not (tokens := plan.context or shape.max_context):
         return None
-    capacity = machine.devices[0].capacity
+    plan, capacity = plan.for_model(model), machine.devices[0].capacity
     each = (
         kv_cache(shape, plan, Span(tokens, tokens), capacity).high
         + recurrent_state(shape, plan, capacity).low

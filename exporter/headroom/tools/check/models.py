@@ -97,6 +97,20 @@ def _from_hub(hub_id: str, cached: Path, revision: str, plan: Plan) -> Model:
     return read_hub_model(hub_id, cached, revision=revision, prefer=prefer)
 
 
+def find_draft(start: Start, read: ReadLaunch, plan: Plan) -> Model | None:
+    """The model that the server speculates with. None if there is none, or if it cannot be read."""
+    if not (named := read.launch.draft_model):
+        return None
+    with suppress(InputError):
+        name = _reachable(start, named, ModelConfig())
+        if _is_hub_id(name):
+            model = _from_hub(name, cache_folder(hub_cache(os.environ), name), "main", plan)
+        else:
+            model = read_model(Path(name), prefer=plan.loader.prefers)
+        return None if model.unknown else model
+    return None
+
+
 def find_model(
     start: Start,
     read: ReadLaunch,

@@ -7,6 +7,7 @@ from typing import get_args
 
 from headroom.core.errors import InputError
 from headroom.core.launch import Quantization
+from headroom.core.releases import parse_releases
 from headroom.core.units import parse_size
 from headroom.servers.registry import SERVERS
 from headroom.servers.settings import DTYPES, MAX_CONTEXT, MAX_COUNT, parse_tokens
@@ -22,6 +23,7 @@ class CheckOptions:
     config: Path | None = None
 
     server: str | None = None
+    server_release: str | None = None
     dtype: str | None = None
     quantize: Quantization | None = None
     tensor_parallel: int | None = None
@@ -75,6 +77,11 @@ def _fraction(text: str) -> float:
     return fraction
 
 
+def _release(text: str) -> str:
+    parse_releases(text)
+    return text
+
+
 def _one_of(choices: Collection[str | None]) -> Callable[[str], str]:
     def parse(text: str) -> str:
         if text.lower() not in choices:
@@ -90,6 +97,7 @@ OPTION_PARSERS: Mapping[str, Callable[[str], object]] = {
     **dict.fromkeys(("tensor_parallel", "workers", "sequences", "batch_size", "devices"), _count),
     **dict.fromkeys(("gpu_memory", "neuron_memory", "gpu_free", "host_memory", "disk_space"), parse_size),
     "server": _one_of(SERVERS),
+    "server_release": _release,
     "dtype": _one_of(DTYPES),
     "quantize": _one_of(get_args(Quantization)),
     "context": _tokens,
