@@ -99,6 +99,7 @@ class Loader:
     pools_compressor_state: Likelihood = "never"  # For each token of a step, in compressed attention.
     sorts_logits: Likelihood = "never"  # Its sampler does.
     profiles_whole_prompt: Likelihood = "never"  # The longest, with all its images, in one step.
+    profiles_whole_video: Likelihood = "never"  # One that fills the context passes through the tower at once.
     charges_cuda_context: Likelihood = "never"  # To its share, despite `fraction_excludes_cuda_context`.
     prefill_logits: Likelihood = "never"  # Its warm-up computes logits for every token of a step.
     prefill_scores: Likelihood = "never"  # Its warm-up stores the attention score of every pair of tokens.

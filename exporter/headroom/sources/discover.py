@@ -15,14 +15,10 @@ from headroom.sources.counts.tasks import TasksSource
 from headroom.sources.memory.cgroups import CgroupsSource
 from headroom.sources.memory.host import HostSource
 from headroom.sources.memory.node import NodeSource
-from headroom.sources.models.kv_cache import KvCacheSource
-from headroom.sources.models.source import ModelsSource
-from headroom.sources.requests.source import RequestsSource
 from headroom.sources.vendor_registry import VENDORS
 from headroom.sources.volumes.budgets import PATIENCE_SECONDS, BudgetSource
 from headroom.sources.volumes.source import VolumesSource
 from headroom.sources.workers.source import WorkersSource
-from headroom.sources.writes import WritesSource
 
 if TYPE_CHECKING:
     from headroom.sources.logs.errors import ErrorCounter
@@ -78,6 +74,12 @@ def _pool_recipes(config: Config, budget_patience_seconds: float = math.inf) -> 
 
 
 def _lasting_recipes(config: Config) -> Iterator[Recipe]:
+    # Imported here, so that a command which takes a single look starts sooner.
+    from headroom.sources.models.kv_cache import KvCacheSource
+    from headroom.sources.models.source import ModelsSource
+    from headroom.sources.requests.source import RequestsSource
+    from headroom.sources.writes import WritesSource
+
     yield partial(ModelsSource, config.paths.proc, config.model)
     yield partial(WritesSource, config.paths.proc)
     yield partial(RequestsSource, config.requests, config.paths.proc)

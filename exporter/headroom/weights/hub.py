@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -33,9 +34,7 @@ def read_hub_model(
     hub_id: str, cached: Path, *, revision: str = "main", prefer: Format | None = None
 ) -> Model:
     """Read a model by its Hub id. What is in `cached`, its folder in the local cache, counts as arrived."""
-    from concurrent.futures import ThreadPoolExecutor  # With TLS, more than a local model should pay for.
-
-    from headroom.weights.hub_client import HubError, HubRepository
+    from headroom.weights.hub_client import HubError, HubRepository  # A local model needs no TLS.
 
     pool = ThreadPoolExecutor(_PARALLEL_READS)
     try:

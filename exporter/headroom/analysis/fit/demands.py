@@ -52,11 +52,11 @@ def uses_device(model: Model, plan: Plan, machine: Machine) -> bool:
 
 
 def _with_state_blocks(pool: Span, basis: str, shape: Shape, plan: Plan, capacity: int) -> tuple[Span, str]:
-    """Those blocks are not beside the pool: they are its least size."""
+    """Those blocks are the pool's least size. The high end has both: reports show less room than expected."""
     blocks = state_blocks(shape, plan, capacity)
-    if blocks.high > pool.high or blocks.low > pool.low:
-        basis += f"; a block of state for each sequence makes the cache {blocks}"
-    return Span(max(pool.low, blocks.low), max(pool.high, blocks.high)), basis
+    if blocks.high:
+        basis += f"; a block of state for each sequence {blocks}"
+    return Span(max(pool.low, blocks.low), pool.high + blocks.high), basis
 
 
 def _kv_cache(model: Model, plan: Plan, share: float, capacity: int) -> tuple[Span, str, bool]:

@@ -5,7 +5,7 @@ import math
 from headroom.analysis.fit.cache import batch_limits
 from headroom.analysis.fit.plan import Span, total
 from headroom.core.launch import BatchLimits, Plan
-from headroom.core.units import GIB, MIB
+from headroom.core.units import GIB, KIB, MIB
 from headroom.core.weights import Model, Shape
 
 # Unless a comment says otherwise, these are fitted to the memory profiles that vLLM logs in public reports.
@@ -19,6 +19,7 @@ _MOST_NON_TORCH_BYTES = Span(768 * MIB, int(1.8 * GIB))
 # By sequence and token id. Logits in 16 bits and a copy in 32 are certain; older samplers also sort them.
 _LEAST_SAMPLER_BYTES, _USUAL_SAMPLER_BYTES, _MOST_SAMPLER_BYTES = 6, 14, 41
 _VISION_BYTES_PER_ITEM = int(1.5 * GIB)  # An image or a video of the largest size, passing through the tower.
+_VISION_BYTES_PER_TOKEN = 128 * KIB  # Four patches: their pixels, and about ten hidden vectors each.
 _LONGEST_UNCHUNKED_TOKENS = 32768  # Older releases pass a context up to this long through a layer at once.
 _MOST_UNCHUNKED_BYTES = int(3.25 * GIB)
 _MOST_GRAPH_BYTES = 3 * GIB  # As its log warns. In reports, only mixtures of experts come near it.
@@ -157,8 +158,10 @@ def _activations(model: Model, plan: Plan, tokens: int, capacity: int) -> Span:
         layer = max(whole, _layer_bytes(shape, plan, usual.tokens).high) + _dequantized_bytes(model, plan)
         each = _USUAL_SAMPLER_BYTES if plan.loader.sorts_logits == "never" else _MOST_SAMPLER_BYTES
         high = max(low, layer, _logits(shape, plan, usual) * each, _prefill_bytes(shape, plan, usual).high)
-    items = plan.media_items or 1 if may_be_whole else 1
-    return Span(low, high + _vision_bytes(model, plan) * items)
+    vision = _vision_bytes(model, plan) * (plan.media_items or 1 if may_be_whole else 1)
+    if vision and plan.loader.profiles_whole_video != "never":
+        vision = max(vision, tokens * _VISION_BYTES_PER_TOKEN)
+    return Span(low, high + vision)
 
 
 def device_overhead(model: Model, plan: Plan, tokens: int, capacity: int) -> Span:

@@ -319,6 +319,7 @@ def _loader(releases: Releases, family: str) -> Loader:
         pools_compressor_state="always" if family == "deepseek_v4" else "maybe",
         sorts_logits=releases.within(before=(0, 17, 0)),
         profiles_whole_prompt="maybe" if may_be_v0 else "never",
+        profiles_whole_video="maybe" if may_be_v0 and family in ("qwen2_vl", "qwen2_5_vl") else "never",
         charges_cuda_context=releases.within(before=(0, 6, 6)),
     )
 

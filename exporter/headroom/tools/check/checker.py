@@ -1,8 +1,9 @@
 """Judges a model, a command or each server of a manifest. The command and the Python API both call this."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import fields, replace
-from functools import cache, partial
+from functools import partial
 
 import msgspec
 
@@ -10,18 +11,18 @@ from headroom.analysis.fit.estimate import estimate
 from headroom.analysis.fit.plan import Demand, Machine, worst
 from headroom.analysis.fit.sizes import as_draft, splits_evenly
 from headroom.config.load import load_config
+from headroom.config.schema import Config
 from headroom.core.errors import InputError
 from headroom.core.launch import Launch, Plan
+from headroom.core.snapshot import Snapshot
 from headroom.core.weights import Model
 from headroom.servers.registry import SERVERS
 from headroom.servers.settings import DTYPES
-from headroom.sources.sampler import sample_once
 from headroom.tools.check import disks, maxima
 from headroom.tools.check.docker import read_docker_run
 from headroom.tools.check.larger import smallest_instances
 from headroom.tools.check.launch import ReadLaunch, find_launch, launch_as
 from headroom.tools.check.machine import Placement, with_selected_hardware
-from headroom.tools.check.manifest import read_manifest
 from headroom.tools.check.models import find_draft, find_model, named_model
 from headroom.tools.check.options import CheckOptions
 from headroom.tools.check.result import CheckResult
@@ -62,6 +63,13 @@ def _with_draft(launch: Launch, draft: Model) -> Launch:
     )
 
 
+def _sample(config: Config) -> Snapshot:
+    from headroom.sources.sampler import sample_once  # Slow, so it too is done while the model is read.
+
+    # With no workers to follow, the only cgroup and mounts found are this process's own.
+    return sample_once(msgspec.structs.replace(config, disable=(*config.disable, "workers")))
+
+
 class Checker:
     """Raises InputError for bad input. This machine is sampled at most once."""
 
@@ -69,11 +77,19 @@ class Checker:
         self, options: CheckOptions, open_archive: ArchiveOpener = lambda path: path.open("rb")
     ) -> None:
         self._options, self._open_archive = options, open_archive
-        config = load_config(options.config)
-        self._config = config.model
-        # With no workers to follow, the only cgroup and mounts found are this process's own.
-        alone = msgspec.structs.replace(config, disable=(*config.disable, "workers"))
-        self._snapshot = cache(partial(sample_once, alone))
+        self._whole_config = load_config(options.config)
+        self._config = self._whole_config.model
+        self._sampling: Future[Snapshot] | None = None
+
+    def _start_sampling(self) -> Future[Snapshot]:
+        if self._sampling is None:
+            sampler = ThreadPoolExecutor(1)
+            self._sampling = sampler.submit(_sample, self._whole_config)
+            sampler.shutdown(wait=False)
+        return self._sampling
+
+    def _snapshot(self) -> Snapshot:
+        return self._start_sampling().result()
 
     def command(self, words: Sequence[str] = ()) -> CheckResult:
         """Judge a server's command or a `docker run`. With no words, judge the options alone."""
@@ -113,6 +129,8 @@ class Checker:
 
     def _servers_in(self, file: str, only: str | None) -> list[tuple[Start, ReadLaunch | None]]:
         """The known servers, and the other containers that are given a GPU or a model."""
+        from headroom.tools.check.manifest import read_manifest  # Most checks have no manifest.
+
         starts = read_manifest(file)
         chosen = [start for start in starts if not only or f"/{only}/".lower() in f"/{start.name}/".lower()]
         if not chosen:
@@ -156,6 +174,8 @@ class Checker:
         if draft := find_draft(start, read, launch.plan):
             launch = _with_draft(launch, draft)
         stated = self._plan(launch)
+        if start.runs_here:
+            self._start_sampling()
         found = find_model(start, read, stated, options, self._config, self._open_archive)
         model, placement = found.model, Placement(start, read.environment, options, self._snapshot)
         if model.shape and not splits_evenly(model, stated):
