@@ -384,6 +384,7 @@ def test_a_secret_in_a_file_can_be_rotated(courier, receiver, tmp_path):
 
 def test_identity_is_the_pod_in_kubernetes_and_the_host_elsewhere(tmp_path, monkeypatch):
     monkeypatch.setattr("socket.gethostname", lambda: "name")
+    monkeypatch.setattr("headroom.notify.identity._ec2_instance_id", lambda file: None)
     cluster, file = {"KUBERNETES_SERVICE_HOST": "set"}, tmp_path / "namespace"
     assert identity_labels(Identity(labels={"team": "ml"}), {}, file) == {"host": "name", "team": "ml"}
     assert identity_labels(Identity(), cluster, file) == {"pod": "name"}

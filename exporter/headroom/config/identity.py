@@ -19,6 +19,8 @@ class Identity(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     node: str | None = None  # Set it from the pod's spec.nodeName.
     host: str | None = None  # Outside Kubernetes, the host name if unset.
     labels: dict[str, str] = {}  # Up to 32 more. Use one to tell apart two daemons on a host.
+    # On EC2's Nitro instances, the instance's id if unset, from DMI. Empty text leaves the label out.
+    instance_id: str | None = None
 
     def __post_init__(self) -> None:
         if len(self.labels) > MAX_LABELS:
