@@ -1,3 +1,4 @@
+# Puts headroom on a base of your choice. The released image is built by scripts/release.
 # From the repository's root: docker build -f deploy/docker/Dockerfile -t headroom .
 # The base needs glibc, since NVIDIA's library does not load under musl.
 ARG BASE=docker.io/library/python:3.13-slim
@@ -8,9 +9,11 @@ COPY LICENSE README.md pyproject.toml ./
 COPY alerts/runbooks alerts/runbooks
 COPY dashboards/json dashboards/json
 COPY exporter exporter
+COPY release/locks release/locks
 # The hub extra lets `headroom check` read a model's headers before it is downloaded.
 RUN python3 -m venv /opt/headroom \
- && /opt/headroom/bin/pip install --no-cache-dir '.[hub]' \
+ && /opt/headroom/bin/pip install --no-cache-dir --require-hashes -r release/locks/image.txt \
+ && /opt/headroom/bin/pip install --no-cache-dir --no-deps . \
  && /opt/headroom/bin/pip uninstall --yes pip setuptools
 
 FROM ${BASE}

@@ -11,10 +11,12 @@ COPY LICENSE README.md pyproject.toml ./
 COPY alerts/runbooks alerts/runbooks
 COPY dashboards/json dashboards/json
 COPY exporter exporter
+COPY release/locks release/locks
 # An environment of its own, which stays off PATH: the server's Python and packages are untouched.
 RUN unset PYTHONPATH \
  && "$PYTHON" -m venv /opt/headroom \
- && /opt/headroom/bin/pip install --no-cache-dir . \
+ && /opt/headroom/bin/pip install --no-cache-dir --require-hashes -r release/locks/requirements.txt \
+ && /opt/headroom/bin/pip install --no-cache-dir --no-deps . \
  && /opt/headroom/bin/pip uninstall --yes pip setuptools
 # A Dockerfile cannot refer to its base's ENTRYPOINT, so it is given: as shell words, or empty if there is none.
 ARG SERVER_ENTRYPOINT

@@ -6,7 +6,7 @@ umask 022
 usage="usage: install.sh [SOURCE]
        install.sh --command PATH
 
-SOURCE is a checkout, a wheel or a git URL; by default, the checkout that holds this script.
+SOURCE is a checkout, a wheel or a git URL; by default, the wheel or the checkout that came with this script.
 --command uses a headroom that is already installed, in place of a new virtual environment.
 PYTHON names the interpreter, and pip's own variables, such as PIP_FIND_LINKS, apply."
 
@@ -54,7 +54,15 @@ build_environment() {
   unfinished=$(mktemp -d $prefix/venv-XXXXXX)
   chmod 755 "$unfinished"
   "$python" -m venv "$unfinished"
-  "$unfinished/bin/pip" install --quiet --no-cache-dir --disable-pip-version-check "$source"
+  local install=("$unfinished/bin/pip" install --quiet --no-cache-dir --disable-pip-version-check)
+  "${install[@]}" --no-deps "$source"
+  local locks=("$unfinished"/lib/python*/site-packages/headroom/requirements.txt)
+  if [[ -f ${locks[0]} ]]; then
+    "${install[@]}" --require-hashes --requirement "${locks[0]}"
+  else
+    echo "install.sh: this release has no lock, so it gets the newest dependencies" >&2
+    "${install[@]}" "$source"
+  fi
   program=$unfinished/bin/headroom
 }
 
@@ -70,7 +78,9 @@ if [[ ${1-} == --command ]]; then
   [[ -f $2 && -x $2 ]] || refuse "$2 is not a program"
   program=$(realpath -- "$2")
 else
-  build_environment "${1:-$here/../..}"
+  bundled=("$here"/headroom_exporter-*.whl)
+  [[ -f ${bundled[0]} ]] || bundled=("$here/../..")
+  build_environment "${1:-${bundled[0]}}"
 fi
 unprivileged "$program" --version >/dev/null || refuse "users other than root cannot run $program"
 if [[ -e $settings ]]; then

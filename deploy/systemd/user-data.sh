@@ -3,27 +3,41 @@
 # User data can be read from the instance and the console: keep secrets out of it.
 set -euo pipefail
 
-repository="" # Required: the git URL of your copy of headroom.
-revision=""   # A tag, branch or commit; by default, the repository's own branch.
+bundle="" # The URL of a release's headroom-VERSION-systemd.tar.gz,
+sha256="" # and its hash, from that release's SHA256SUMS.
+# Or, to build from source instead:
+repository="" # The git URL of your copy of headroom,
+revision=""   # and a tag, branch or commit; by default, the repository's own branch.
 
-: "${repository:?set repository in the user data}"
+if [[ -n $bundle ]]; then
+  : "${sha256:?set sha256 in the user data}"
+else
+  : "${repository:?set repository, or bundle and sha256, in the user data}"
+fi
 
 if command -v dnf >/dev/null; then
-  dnf install -y git python3.11
+  dnf install -y ${repository:+git} python3.11
 else
   # The image's own updates may hold apt's locks at the first boot.
   for _ in {1..30}; do
     if apt-get update; then break; fi
     sleep 10
   done
-  DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=600 install -y git python3-venv
+  DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=600 install -y curl ${repository:+git} python3-venv
 fi
 
-checkout=$(mktemp -d)
-trap 'rm -rf "$checkout"' EXIT
-git clone --quiet -- "$repository" "$checkout"
-[[ -z $revision ]] || git -C "$checkout" checkout --quiet "$revision"
-"$checkout/deploy/systemd/install.sh"
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+if [[ -n $bundle ]]; then
+  curl --fail --silent --show-error --location --retry 5 --output "$work/bundle" --url "$bundle"
+  sha256sum --check --quiet <<<"$sha256  $work/bundle"
+  tar -xzf "$work/bundle" -C "$work" --strip-components 1
+  bash "$work/install.sh"
+else
+  git clone --quiet -- "$repository" "$work"
+  [[ -z $revision ]] || git -C "$work" checkout --quiet "$revision"
+  bash "$work/deploy/systemd/install.sh"
+fi
 
 # It listens on loopback. For a Prometheus elsewhere, open the port to that alone, and uncomment:
 # echo 'listen: ":9849"' >>/etc/headroom/headroom.yaml && systemctl restart headroom

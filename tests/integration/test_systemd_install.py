@@ -1,12 +1,16 @@
 """The install script's use of pip, as when an image is built: in a mount namespace, with no systemd."""
 
+import hashlib
 import os
+import re
 import subprocess
 import sys
-import sysconfig
+import zipfile
 from pathlib import Path
 
 import pytest
+
+from release import LOCKS, artifacts
 
 pytestmark = [
     pytest.mark.extended,
@@ -15,15 +19,7 @@ pytestmark = [
 
 ROOT = Path(__file__).parents[2]
 INSTALL = ROOT / "deploy/systemd/install.sh"
-# No index is asked: the dependencies are this environment's.
-OFFLINE = {
-    "PYTHON": sys.executable,
-    "PYTHONPATH": sysconfig.get_path("purelib"),
-    "PIP_NO_INDEX": "1",
-    "PIP_NO_DEPS": "1",
-    "PIP_COMPILE": "0",
-    "PIP_IGNORE_INSTALLED": "1",
-}
+QUICKLY = {"PYTHON": sys.executable, "PIP_COMPILE": "0"}
 
 
 @pytest.fixture
@@ -41,21 +37,37 @@ def machine(namespace, tmp_path):
 
     def run(*argv, **variables):
         command = namespace.command(*argv)
-        return subprocess.run(command, env=os.environ | OFFLINE | variables, capture_output=True, text=True)
+        return subprocess.run(command, env=os.environ | QUICKLY | variables, capture_output=True, text=True)
 
     return run
 
 
-def test_a_wheel_installs_and_a_failed_upgrade_changes_nothing(machine, namespace, tmp_path):
-    subprocess.run(
-        [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True
-    )
-    [wheel] = tmp_path.glob("*.whl")
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    return artifacts.build_wheel(tmp_path_factory.mktemp("wheel"))
+
+
+def user_data(folder, wheel, sha256=None):
+    """The user data, filled in with a bundle of the wheel, and the variables under which apt does nothing."""
+    bundle = artifacts.systemd_bundle(wheel, "1.2.3")
+    (folder / "bundle.tar.gz").write_bytes(bundle)
+    script = INSTALL.with_name("user-data.sh").read_text()
+    script = script.replace('bundle=""', f"bundle=file://{folder}/bundle.tar.gz")
+    script = script.replace('sha256=""', f"sha256={sha256 or hashlib.sha256(bundle).hexdigest()}")
+    (folder / "apt-get").symlink_to("/bin/true")
+    return script, {"PATH": f"{folder}:{os.environ['PATH']}"}
+
+
+def test_a_bundle_installs_its_lock_and_a_failed_upgrade_changes_nothing(machine, namespace, tmp_path, wheel):
+    script, variables = user_data(tmp_path, wheel)
     prefix, settings = namespace.path("/opt/headroom"), namespace.path("/etc/headroom/headroom.yaml")
 
-    done = machine(INSTALL, wheel)
+    done = machine("bash", "-c", script, **variables)
     assert done.returncode == 0, done.stderr
     [first] = prefix.glob("venv-*")
+    installed = {path.stem.lower() for path in first.glob("lib/*/site-packages/*.dist-info")}
+    locked = re.findall(r"^(\S+)==(\S+) \\$", (LOCKS / "requirements.txt").read_text(), re.MULTILINE)
+    assert {f"{name.replace('-', '_')}-{version}" for name, version in locked} < installed
     assert namespace.path("/etc/systemd/system/multi-user.target.wants/headroom.service").is_symlink()
     assert settings.stat().st_mode & 0o777 == 0o640
 
@@ -96,6 +108,29 @@ def test_a_program_that_only_root_can_run_is_refused(machine, tmp_path):
 
     assert done.returncode == 2
     assert "users other than root cannot run" in done.stderr
+
+
+def test_a_dependency_with_another_hash_is_refused(machine, namespace, tmp_path, wheel):
+    with zipfile.ZipFile(wheel) as old, zipfile.ZipFile(tmp_path / wheel.name, "w") as new:
+        for name in old.namelist():
+            is_lock = name == "headroom/requirements.txt"
+            new.writestr(name, f"webencodings==0.5.1 --hash=sha256:{'0' * 64}" if is_lock else old.read(name))
+
+    done = machine(INSTALL, tmp_path / wheel.name)
+
+    assert done.returncode == 1
+    assert "DO NOT MATCH THE HASHES" in done.stderr
+    assert not list(namespace.path("/opt/headroom").iterdir())
+
+
+def test_user_data_refuses_a_bundle_with_another_hash(machine, namespace, tmp_path, wheel):
+    script, variables = user_data(tmp_path, wheel, sha256="0" * 64)
+
+    done = machine("bash", "-c", script, **variables)
+
+    assert done.returncode == 1
+    assert "did NOT match" in done.stderr
+    assert not namespace.path("/opt/headroom").exists()
 
 
 def test_user_data_stops_without_a_repository(machine):

@@ -34,7 +34,7 @@ def in_loading_order(names, available, ordered):
     return ordered
 
 
-def fetch():
+def fetch(folder=CACHE, modules=MODULES):
     depends = subprocess.check_output(["apt-cache", "depends", "linux-image-amd64"], text=True)
     package = re.search(r"linux-image-\d\S+", depends)[0]
     with tempfile.TemporaryDirectory() as name:
@@ -42,10 +42,10 @@ def fetch():
         subprocess.run(["apt-get", "download", package], cwd=work, check=True)
         subprocess.run(["dpkg-deb", "--extract", *work.glob("*.deb"), work], check=True)
         available = {path.stem.replace("-", "_"): path for path in work.rglob("*.ko")}
-        (CACHE / "modules").mkdir(parents=True, exist_ok=True)
-        for position, path in enumerate(in_loading_order(MODULES, available, [])):
-            shutil.copy(path, CACHE / "modules" / f"{position:02}-{path.name}")
-        shutil.copy(*work.glob("boot/vmlinuz-*"), CACHE / "vmlinuz")
+        (folder / "modules").mkdir(parents=True, exist_ok=True)
+        for position, path in enumerate(in_loading_order(modules, available, [])):
+            shutil.copy(path, folder / "modules" / f"{position:02}-{path.name}")
+        shutil.copy(*work.glob("boot/vmlinuz-*"), folder / "vmlinuz")
 
 
 if __name__ == "__main__" and not (CACHE / "vmlinuz").exists():

@@ -9,11 +9,14 @@ import pytest
 
 PREFIX = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "headroom-tests" / "kubernetes"
 PACKAGES = {
+    "actionlint": "actionlint=1.7.12",
     "docker-compose": "docker-compose",
     "etcd": "etcd",
     "helm": "kubernetes-helm",
     "kube-apiserver": "kubernetes-server=1.34",
     "kubectl": "kubernetes-client=1.34",
+    "kubelet": "kubernetes-node=1.34",
+    "shellcheck": "shellcheck=0.11",
 }
 
 
