@@ -102,7 +102,7 @@ class ImageBuilder:
 
     def _dependencies(self, architecture: str) -> bytes:
         root = self._work / architecture / "dependencies"
-        self._install(architecture, root, "--require-hashes", "--requirement", self._locks / "image.txt")
+        self._install(architecture, root, "--require-hashes", f"--requirement={self._locks}/requirements.txt")
         return archives.tar(archives.tree(root))
 
     def _own(self, architecture: str, wheel: Path) -> bytes:

@@ -9,7 +9,6 @@ from release import ROOT, debian, image
 # By lock, what it is resolved from. The first holds for every supported Python, and is shipped in the wheel.
 PYTHON_LOCKS = {
     "requirements.txt": ["pyproject.toml", "--python-version=3.10"],
-    "image.txt": ["pyproject.toml", "--python-version=3.10", "--extra=hub"],
     "tools.txt": ["--group=release", "--python-version=3.10"],
 }
 

@@ -10,9 +10,8 @@ COPY alerts/runbooks alerts/runbooks
 COPY dashboards/json dashboards/json
 COPY exporter exporter
 COPY release/locks release/locks
-# The hub extra lets `headroom check` read a model's headers before it is downloaded.
 RUN python3 -m venv /opt/headroom \
- && /opt/headroom/bin/pip install --no-cache-dir --require-hashes -r release/locks/image.txt \
+ && /opt/headroom/bin/pip install --no-cache-dir --require-hashes -r release/locks/requirements.txt \
  && /opt/headroom/bin/pip install --no-cache-dir --no-deps . \
  && /opt/headroom/bin/pip uninstall --yes pip setuptools
 

@@ -20,7 +20,7 @@ IMPORT_EVERY_EXTENSION = """
 import importlib, pathlib, ssl, zoneinfo
 for path in pathlib.Path("/usr/lib").glob("python3.*/lib-dynload/*.so"):
     importlib.import_module(path.name.partition(".")[0])
-import bcrypt, huggingface_hub, msgspec, psutil, yaml.cyaml
+import bcrypt, msgspec, psutil, yaml.cyaml
 zoneinfo.ZoneInfo("Europe/Paris")
 print(len(ssl.create_default_context().get_ca_certs()))
 """

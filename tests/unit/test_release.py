@@ -22,18 +22,13 @@ def locked(name):
     return [Requirement(requirement) for requirement, _, _ in entries]
 
 
-@pytest.mark.parametrize(("lock", "extra"), [("requirements.txt", ""), ("image.txt", "hub")])
-def test_the_locks_meet_the_dependencies(lock, extra):
-    pins = locked(lock)
+def test_the_lock_meets_the_dependencies():
+    pins = locked("requirements.txt")
     for wanted in map(Requirement, requires("headroom-exporter")):
-        if wanted.marker is None or wanted.marker.evaluate({"extra": extra}):
+        if wanted.marker is None or wanted.marker.evaluate({"extra": ""}):
             versions = [str(pin.specifier)[2:] for pin in pins if pin.name == canonicalize_name(wanted.name)]
             assert versions, f"{wanted} is not locked: run scripts/release lock"
             assert all(map(wanted.specifier.contains, versions)), f"{wanted}: run scripts/release lock"
-
-
-def test_the_image_gets_the_versions_that_a_machine_does():
-    assert set(locked("requirements.txt")) < set(locked("image.txt"))
 
 
 def test_every_package_of_the_image_is_locked():
