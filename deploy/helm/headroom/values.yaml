@@ -10,6 +10,7 @@ inspectServers: true
 
 nvidia:
   enabled: true # Asks NVIDIA's container runtime for NVML. Takes no GPU from the scheduler.
+  nri: false # Asks GPU Operator's NRI plugin too, under which there is no nvidia runtime class.
 runtimeClassName: "" # "nvidia", where that runtime is not the default.
 
 # headroom's own settings, as in docs/reference/settings.md.
@@ -42,7 +43,18 @@ resources:
 
 nodeSelector: {kubernetes.io/os: linux}
 tolerations: [{operator: Exists}]
-affinity: {}
+# Leaves a node while GPU Operator upgrades its driver or changes MIG, which an open NVML would block.
+affinity:
+  nodeAffinity:
+    requiredDuringSchedulingIgnoredDuringExecution:
+      nodeSelectorTerms:
+        - matchExpressions:
+            - key: nvidia.com/gpu.deploy.client # From GPU Operator 26.7.
+              operator: NotIn
+              values: [paused-for-driver-upgrade, paused-for-mig-change]
+            - key: nvidia.com/gpu.deploy.dcgm-exporter # Earlier releases pause only their own clients.
+              operator: NotIn
+              values: [paused-for-driver-upgrade, paused-for-mig-change]
 priorityClassName: ""
 podAnnotations: {}
 podLabels: {}

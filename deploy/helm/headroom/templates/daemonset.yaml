@@ -21,6 +21,9 @@ spec:
         {{- end }}
       annotations:
         checksum/config: {{ toJson .Values.config | sha256sum | quote }}
+        {{- if and .Values.nvidia.enabled .Values.nvidia.nri }}
+        nvidia.cdi.k8s.io/container.headroom: management.nvidia.com/gpu=all
+        {{- end }}
         {{- with .Values.podAnnotations }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
