@@ -11,7 +11,7 @@ import msgspec
 from headroom.analysis.failures.previous_run import LastMinute
 from headroom.analysis.failures.report import Failure, Sample, Usage
 from headroom.core.pools import HOST_MEMORY
-from rigs import log_lines, model_files, neuron
+from rigs import amdgpu, log_lines, model_files, neuron
 from rigs.usage import Watch, ramp
 
 PART = b"\n===\n"  # Between the files, or other parts, of one input.
@@ -106,6 +106,10 @@ def cgroup():
             ("4:memory:/a\n0::/\n", "9\n", "total_"),
         )
     ]
+
+
+def amd_fdinfo():
+    return [amdgpu.fdinfo("0000:05:00.0", 1, vram=4096).encode()]
 
 
 def neuron_report():

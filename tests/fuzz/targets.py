@@ -33,6 +33,7 @@ from headroom.core.units import GIB, parse_duration, parse_size
 from headroom.errorlogs.scan import Scanner
 from headroom.servers.registry import SERVER_SIGNATURES, SERVERS, read_launch, recognise
 from headroom.servers.settings import Settings
+from headroom.sources.amd.fdinfo import parse_fdinfo
 from headroom.sources.base import SourceError
 from headroom.sources.logs.skim import skim
 from headroom.sources.memory.cgroup_files import Cgroup, parse_membership
@@ -172,6 +173,11 @@ def cgroup(data):
     _saved(stat, "memory.stat")
     group = Cgroup(path, str(_saved(pressure, "memory.pressure").parent), version)
     return group.limit(), group.usage(), group.oom_kills(), group.pressure()
+
+
+@target()
+def amd_fdinfo(data):
+    return parse_fdinfo(data)
 
 
 @target(SourceError)

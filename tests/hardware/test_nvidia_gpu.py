@@ -96,7 +96,7 @@ class Fill:
         found = self.comparisons[moment] = Comparison(
             stated_sizes(),
             exported_sizes(self.daemon),
-            own[0] if own else None,
+            sum(own) or None,
             self.daemon.metric("headroom_worker_memory_bytes", kind="gpu", pool="0"),
         )
         print(f"\n{moment}: process {self.process.pid}; nvidia-smi lists {listed}\n  {found}")

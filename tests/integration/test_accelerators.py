@@ -4,9 +4,10 @@ import subprocess
 import pytest
 
 from headroom.core.units import GIB, MIB
+from rigs.amdgpu import AmdGpu
 from rigs.daemon import headroom
 from rigs.neuron import NeuronMonitor, NeuronSysfs, report
-from rigs.nvml import Gpu, Nvml
+from rigs.nvml import NOT_SUPPORTED, Gpu, Nvml
 from rigs.prometheus import promtool_check_metrics
 
 
@@ -122,3 +123,52 @@ def test_status_sees_both_without_a_daemon(tmp_path):
 
     pools = {(pool["kind"], pool["pool"]): pool["used"] for pool in json.loads(done.stdout)["pools"]}
     assert (pools["neuron", "0"], pools["gpu", "0"]) == (GIB, 2 * GIB)
+
+
+@pytest.mark.extended
+def test_an_error_from_a_gpu_that_fell_off_the_bus_is_not_an_oom(tmp_path, serve):
+    nvml, log = Nvml(tmp_path, Gpu(used=15 * GIB)), tmp_path / "server.log"
+    log.touch()
+    daemon = serve("--error-log", log, env=nvml.env)
+    daemon.wait_for(lambda: used(daemon, "gpu", "0"), "the GPU")
+
+    nvml.raise_xid(0, 79)
+    nvml.update(0, fault="removed")
+    daemon.wait_for(lambda: "nvidia:0" in sources_down(daemon), "the loss")
+    log.write_text("RuntimeError: CUDA error: out of memory\n")
+
+    [failure] = daemon.wait_for(lambda: daemon.status()["failures"], "the report")
+    assert failure["certainty"] == "possible"
+    assert "GPU 0 had a fault: Xid 79 (fallen off the bus)." in failure["evidence"]
+    assert daemon.metric("headroom_failures_total", cause="gpu_oom") == 0
+
+
+@pytest.mark.extended
+def test_a_worker_on_an_integrated_gpu_is_charged_once_to_the_host(tmp_path, serve, worker):
+    nvml = Nvml(tmp_path, Gpu(name="NVIDIA GB10", memory_error=NOT_SUPPORTED, processes={worker: GIB}))
+    daemon = serve("--pid", worker, env=nvml.env)
+
+    def share():
+        return daemon.metric("headroom_worker_memory_bytes", kind="host", worker="sleep-0") or 0
+
+    daemon.wait_for(lambda: GIB < share() < GIB + 16 * MIB, "the share")
+    assert daemon.samples("headroom_capacity_bytes", kind="gpu") == []
+
+
+@pytest.mark.extended
+def test_an_amd_gpu_beside_an_nvidia_one_pages_and_is_known_to_doctor(tmp_path, serve):
+    amd = AmdGpu(tmp_path / "sys", 5, 24 * GIB)
+    env = amd.env | Nvml(tmp_path, Gpu(used=GIB)).env
+    daemon = serve(env=env)
+    daemon.wait_for(lambda: (used(daemon, "gpu", "0"), used(daemon, "gpu", "amd0")) == (GIB, 0), "both")
+
+    amd.use(vram=24 * GIB - MIB)
+
+    [page] = daemon.wait_for(lambda: daemon.alerts("critical", kind="gpu"), "the page")
+    assert page["labels"]["pool"] == "amd0"
+    assert "nvidia" not in str(page)
+    checks = json.loads(headroom("doctor", "--json", env=env).stdout)["checks"]
+    assert [(c["subject"], c["text"]) for c in checks if c["subject"] in ("nvidia", "amd")] == [
+        ("nvidia", "GPU 0"),
+        ("amd", "GPU amd0"),
+    ]

@@ -1,30 +1,36 @@
-/* A stand-in libnvidia-ml.so.1. Every call reads the state file afresh; nvml.py writes it. */
+/* A stand-in libnvidia-ml.so.1. Every call reads the state file afresh; nvml.py writes it.
+ * Signatures and errors follow nvml.h, version 13. Processes in containers follow gpu_rmapi.c of NVIDIA's open
+ * kernel modules. */
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum {
     OK = 0, UNINITIALIZED = 1, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, NO_PERMISSION = 4, NOT_FOUND = 6,
-    INSUFFICIENT_SIZE = 7, DRIVER_NOT_LOADED = 9, FUNCTION_NOT_FOUND = 13, GPU_IS_LOST = 15,
-    VERSION_MISMATCH = 25, MAX_DEVICES = 64, MAX_PROCESSES = 256,
+    INSUFFICIENT_SIZE = 7, DRIVER_NOT_LOADED = 9, TIMEOUT = 10, FUNCTION_NOT_FOUND = 13, GPU_IS_LOST = 15,
+    VERSION_MISMATCH = 25, MAX_DEVICES = 64, MAX_PROCESSES = 256, MAX_XIDS = 256, XID_EVENT = 8,
 };
 
 typedef unsigned long long bytes;
 typedef struct { bytes total, free, used; } Memory;
 typedef struct { unsigned version; bytes total, reserved, free, used; } MemoryV2;
 typedef struct { unsigned pid; bytes used; unsigned gpu_instance, compute_instance; } Process;
+typedef struct { uintptr_t device; bytes type, data; unsigned gpu_instance, compute_instance; } Event;
+typedef struct { int registered[MAX_DEVICES], delivered; } EventSet;
 typedef struct {
-    int parent, instance, mig, memory_error, process_error; /* parent is -1 for a whole GPU. */
+    int parent, instance, mig, numa_node, memory_error, process_error; /* parent is -1 for a whole GPU. */
     bytes total, reserved, used;
     char fault[16], uuid[96], name[96];
 } Device;
 typedef struct {
     char driver[32];
-    int init_error, devices, processes, holder[MAX_PROCESSES];
+    int init_error, devices, processes, holder[MAX_PROCESSES], is_mps[MAX_PROCESSES];
+    int xids, xid_device[MAX_XIDS], xid[MAX_XIDS];
     Device device[MAX_DEVICES];
     Process process[MAX_PROCESSES];
 } State;
@@ -39,7 +45,7 @@ static void load_allocation(void) {
     FILE *file = path ? fopen(path, "r") : NULL;
     Process *p = &state.process[state.processes];
     if (file && fscanf(file, "%u %llu", &p->pid, &p->used) == 2 && !kill(p->pid, 0))
-        state.holder[state.processes++] = 0, state.device[0].used += p->used;
+        state.is_mps[state.processes] = 0, state.holder[state.processes++] = 0, state.device[0].used += p->used;
     if (file) fclose(file);
 }
 
@@ -48,15 +54,17 @@ static void load(void) {
     const char *path = getenv("NVML_STAND_IN_STATE");
     FILE *file = path ? fopen(path, "r") : NULL;
     state.init_error = DRIVER_NOT_LOADED;
-    state.devices = state.processes = 0;
+    state.devices = state.processes = state.xids = 0;
     while (file && fgets(line, sizeof line, file)) {
         Device *d = &state.device[state.devices];
         Process *p = &state.process[state.processes];
         sscanf(line, "driver %31s %d", state.driver, &state.init_error);
-        state.devices += 11 == sscanf(line, "device %d %d %d %d %d %llu %llu %llu %15s %95s %95[^\n]",
-            &d->parent, &d->instance, &d->mig, &d->memory_error, &d->process_error, &d->total,
+        state.devices += 12 == sscanf(line, "device %d %d %d %d %d %d %llu %llu %llu %15s %95s %95[^\n]",
+            &d->parent, &d->instance, &d->mig, &d->numa_node, &d->memory_error, &d->process_error, &d->total,
             &d->reserved, &d->used, d->fault, d->uuid, d->name);
-        state.processes += 3 == sscanf(line, "process %d %u %llu", &state.holder[state.processes], &p->pid, &p->used);
+        state.processes += 4 == sscanf(line, "process %d %d %u %llu", &state.holder[state.processes],
+            &state.is_mps[state.processes], &p->pid, &p->used);
+        state.xids += 2 == sscanf(line, "xid %d %d", &state.xid_device[state.xids], &state.xid[state.xids]);
     }
     if (file) fclose(file);
     load_allocation();
@@ -165,14 +173,32 @@ int nvmlDeviceGetMemoryInfo_v2(uintptr_t handle, MemoryV2 *memory) {
     return d->memory_error;
 }
 
-int nvmlDeviceGetComputeRunningProcesses_v2(uintptr_t handle, unsigned *count, Process *processes) {
-    DEVICE(handle);
-    if (d->process_error) return d->process_error;
+/* Before 565, gpuFindClientInfoWithPidIterator compares the PID that it is given with the host's. */
+static int finds_no_memory(void) {
+    struct stat namespace;
+    return atoi(state.driver) < 565 && !stat("/proc/self/ns/pid", &namespace) && namespace.st_ino != 0xEFFFFFFC;
+}
+
+static int list_processes(int id, int mps, unsigned *count, Process *processes) {
+    if (state.device[id].process_error) return state.device[id].process_error;
     unsigned room = *count;
     *count = 0;
     for (int i = 0; i < state.processes; i++)
-        if (state.holder[i] == id && ++*count <= room) processes[*count - 1] = state.process[i];
+        if (state.holder[i] == id && state.is_mps[i] == mps && ++*count <= room) {
+            processes[*count - 1] = state.process[i];
+            if (finds_no_memory()) processes[*count - 1].used = 0;
+        }
     return *count > room ? INSUFFICIENT_SIZE : OK;
+}
+
+int nvmlDeviceGetComputeRunningProcesses_v2(uintptr_t handle, unsigned *count, Process *processes) {
+    DEVICE(handle);
+    return list_processes(id, 0, count, processes);
+}
+
+int nvmlDeviceGetMPSComputeRunningProcesses_v3(uintptr_t handle, unsigned *count, Process *processes) {
+    DEVICE(handle);
+    return list_processes(id, 1, count, processes);
 }
 
 int nvmlDeviceGetComputeRunningProcesses_v3(uintptr_t handle, unsigned *count, Process *processes) {
@@ -204,6 +230,37 @@ int nvmlDeviceGetGpuInstanceId(uintptr_t handle, unsigned *instance) {
     DEVICE(handle);
     *instance = d->instance;
     return d->parent < 0 ? NOT_SUPPORTED : OK;
+}
+
+int nvmlDeviceGetNumaNodeId(uintptr_t handle, unsigned *node) {
+    DEVICE(handle);
+    *node = d->numa_node;
+    return d->numa_node < 0 ? NOT_SUPPORTED : OK;
+}
+
+int nvmlEventSetCreate(EventSet **set) {
+    enter(__func__);
+    *set = calloc(1, sizeof **set);
+    (*set)->delivered = state.xids; /* Earlier ones are not recorded. */
+    return OK;
+}
+
+int nvmlEventSetFree(EventSet *set) { return enter(__func__), free(set), OK; }
+
+int nvmlDeviceRegisterEvents(uintptr_t handle, bytes types, EventSet *set) {
+    DEVICE(handle);
+    set->registered[id] |= types & XID_EVENT;
+    return OK;
+}
+
+int nvmlEventSetWait_v2(EventSet *set, Event *event, unsigned milliseconds) {
+    enter(__func__);
+    while (set->delivered < state.xids) {
+        int next = set->delivered++, id = state.xid_device[next];
+        if (set->registered[id]) return *event = (Event){handle_of(id), XID_EVENT, state.xid[next], -1, -1}, OK;
+    }
+    usleep(1000 * milliseconds);
+    return TIMEOUT;
 }
 
 /* The same file is libcuda.so.1, with just enough to allocate. */

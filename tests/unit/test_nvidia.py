@@ -8,7 +8,16 @@ import pytest
 
 from headroom.core.units import GIB, MIB
 from rigs import nvidia_reader
-from rigs.nvml import DRIVER_NOT_LOADED, NO_PERMISSION, NOT_SUPPORTED, VERSION_MISMATCH, Gpu, Nvml
+from rigs.nvml import (
+    DRIVER_NOT_LOADED,
+    NO_PERMISSION,
+    NOT_SUPPORTED,
+    UNKNOWN,
+    VERSION_MISMATCH,
+    Gpu,
+    Nvml,
+    write_grace_hopper,
+)
 
 
 @pytest.fixture
@@ -66,7 +75,7 @@ def test_processes_are_listed_once_a_second_while_memory_moves_and_seldom_otherw
         return len(nvml.calls()) - before
 
     nvml.update(0, used=GIB)
-    assert [calls_at(time) for time in (0.25, 1, 2, 6)] == [1, 3, 1, 3]
+    assert [calls_at(time) for time in (0.25, 1, 2, 6)] == [2, 5, 2, 5]
 
 
 @pytest.mark.extended
@@ -170,8 +179,106 @@ def test_a_library_without_a_card_is_no_error_and_is_seldom_retried(tmp_path, st
 
 def test_without_the_library_pynvml_is_never_imported(tmp_path, start):
     (tmp_path / "libnvidia-ml.so.1").touch()  # Unloadable, and hides a real one.
-    read = start({"LD_LIBRARY_PATH": str(tmp_path)})
+    read = start({"LD_LIBRARY_PATH": str(tmp_path), "NVIDIA_VISIBLE_DEVICES": "void"})
     assert read(0) == {"nvidia": {"error": None, "pools": {}, "holdings": [], "notes": "", "pynvml": False}}
 
     plug_in_card(tmp_path)
-    assert "NVIDIA_VISIBLE_DEVICES" in read(61)["nvidia"]["notes"]
+    assert "set NVIDIA_VISIBLE_DEVICES" in read(61)["nvidia"]["notes"]
+
+
+def test_a_container_that_asked_for_nvml_and_has_none_is_told_to_start_again(tmp_path, start):
+    (tmp_path / "libnvidia-ml.so.1").touch()
+    plug_in_card(tmp_path)
+
+    views = start({"LD_LIBRARY_PATH": str(tmp_path), "NVIDIA_VISIBLE_DEVICES": "all"})()
+
+    assert "recreate a container or pod that started before NVIDIA's toolkit" in views["nvidia"]["notes"]
+
+
+@pytest.mark.extended
+def test_gpus_taken_from_a_running_container_are_down_with_the_fix(tmp_path, start):
+    nvml = Nvml(tmp_path, Gpu())
+    read = start(nvml.env)
+    read(0)
+
+    nvml.update(0, memory_error=UNKNOWN)
+    nvml.fail_init(UNKNOWN)
+
+    for error in (read(1)["nvidia:0"]["error"], read(10)["nvidia"]["error"]):
+        assert "daemon-reload" in error
+        assert "recreate the container" in error
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize(
+    ("driver", "is_known"),
+    [
+        ("535.113.01", False),
+        ("550.163.01", False),
+        ("560.35.03", False),
+        ("565.57.01", True),
+        ("570.86", True),
+    ],
+)
+def test_a_share_in_a_container_is_right_or_unknown(tmp_path, start, driver, is_known):
+    nvml = Nvml(tmp_path, Gpu(used=GIB, processes={1: GIB}), driver=driver)
+
+    view = start(nvml.env, ["unshare", "--map-root-user", "--pid", "--fork"])()["nvidia:0"]
+
+    assert view["holdings"] == [["0", 1, GIB]] * is_known
+    assert ("upgrade to 565.57.01" in view["notes"]) != is_known
+
+
+@pytest.mark.extended
+def test_mps_clients_hold_their_own_memory_once(tmp_path, start):
+    gpu = Gpu(used=6 * GIB, processes={5: 30 * MIB, 8: 3 * GIB}, mps_clients={7: 2 * GIB, 8: 3 * GIB})
+
+    holdings = start(Nvml(tmp_path, gpu).env)()["nvidia:0"]["holdings"]
+
+    assert sorted(holdings) == [["0", 5, 30 * MIB], ["0", 7, 2 * GIB], ["0", 8, 3 * GIB]]
+
+
+@pytest.mark.extended
+def test_an_integrated_gpus_processes_hold_host_memory(tmp_path, start):
+    gb10 = Gpu(name="NVIDIA GB10", memory_error=NOT_SUPPORTED, processes={7: 100 * GIB})
+
+    view = start(Nvml(tmp_path, gb10).env)()["nvidia:0"]
+
+    assert (view["pools"], view["holdings"]) == ({}, [["memory", 7, 100 * GIB]])
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("nvml_counts", [95 * GIB, 20 * GIB], ids=["cache as used", "cache as free"])
+def test_page_cache_in_a_gpus_numa_node_is_room(tmp_path, start, nvml_counts):
+    write_grace_hopper(tmp_path, total=96 * GIB, free=GIB, page_cache=75 * GIB)
+
+    view = start(Nvml(tmp_path, Gpu(96 * GIB, nvml_counts, numa_node=1)).env)()["nvidia:0"]
+
+    assert figures(view) == {"0": (96 * GIB, 20 * GIB, 76 * GIB)}
+    assert view["pools"]["0"]["parts"]["page_cache"] == 75 * GIB
+
+
+@pytest.mark.extended
+def test_the_cpus_node_is_never_taken_for_a_gpus(tmp_path, start):
+    write_grace_hopper(tmp_path, total=96 * GIB, free=96 * GIB)
+
+    view = start(Nvml(tmp_path, Gpu(96 * GIB, 95 * GIB, numa_node=0)).env)()["nvidia:0"]
+
+    assert figures(view) == {"0": (96 * GIB, 95 * GIB, GIB)}
+
+
+@pytest.mark.extended
+def test_an_xid_is_noted_for_ten_minutes_and_outlasts_a_restart_of_nvml(tmp_path, start):
+    nvml = Nvml(tmp_path, Gpu(), Gpu())
+    read = start(nvml.env)
+    read(0)
+
+    nvml.raise_xid(1, 79)
+    nvml.update(1, fault="lost")
+    for time in (1, 2, 30):
+        assert read(time)["nvidia"]["notes"] == "GPU 1 reported Xid 79 (fallen off the bus)"
+
+    nvml.raise_xid(0, 999)
+    assert "GPU 0 reported Xid 999" in read(31)["nvidia"]["notes"]
+    assert read(700)["nvidia"]["notes"] == ""
+    assert nvml.calls().count("nvmlEventSetCreate") == nvml.calls().count("nvmlEventSetFree") + 1 > 1

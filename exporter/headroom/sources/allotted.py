@@ -14,7 +14,8 @@ from headroom.sources.base import SourceError
 class Allotted:
     """Finds the workers' accelerators from the device files in their containers."""
 
-    def __init__(self, proc: Path, prefix: str) -> None:
+    def __init__(self, proc: Path, prefix: str, folder: str = "dev") -> None:
+        self._folder = folder
         self._proc = proc
         self._device_file = re.compile(rf"{prefix}([0-9]+)")
         self._known: tuple[list[int], frozenset[int]] = ([], frozenset())
@@ -26,7 +27,7 @@ class Allotted:
             return numbers
         for worker in latest.workers:
             try:
-                names = os.listdir(f"{self._proc}/{worker.pid}/root/dev")
+                names = os.listdir(f"{self._proc}/{worker.pid}/root/{self._folder}")
             except PermissionError:
                 # An exiting process is hidden too, which matters only while nothing is known.
                 if not numbers and not worker.unrecognised:

@@ -3,14 +3,16 @@
 from collections.abc import Iterator
 
 from headroom.analysis.failures.counts import worker_of
+from headroom.analysis.failures.gpu_faults import weigh_gpu_faults
 from headroom.analysis.failures.report import CAUSE_NAMES, Failure, Usage, logged_evidence
 from headroom.analysis.failures.trail import RecentSamples, least_available, tightest, was_tight
 from headroom.analysis.failures.volumes import SHARED_MEMORY
 from headroom.analysis.remedies.counts import count_remedies
 from headroom.analysis.remedies.logged_errors import remedies
 from headroom.core.evidence import Evidence
+from headroom.core.facts.accelerators import UnifiedMemory
 from headroom.core.facts.logs import LoggedErrors
-from headroom.core.pools import COUNTED_KINDS, Cause
+from headroom.core.pools import COUNTED_KINDS, HOST_MEMORY, Cause
 from headroom.core.snapshot import Snapshot
 from headroom.core.text import printable
 from headroom.core.units import format_amount, format_size
@@ -29,10 +31,13 @@ class LineWatch:
             new = errors.count - self._seen.get((errors.log, errors.cause), 0)
             self._seen[errors.log, errors.cause] = errors.count
             if new > 0 and (evidence := root_cause(errors.latest[-new:])):
-                yield self._report(snapshot, errors.log, evidence)
+                failure = self._report(snapshot, errors.log, evidence)
+                yield weigh_gpu_faults(failure, evidence, snapshot, self._trail.usages("gpu"))
 
     def _report(self, snapshot: Snapshot, log: str, evidence: Evidence) -> Failure:
         usage = self._pool_for(evidence.cause)
+        if usage is None and evidence.cause == "gpu_oom" and snapshot.facts_of(UnifiedMemory):
+            usage = self._trail.usage(HOST_MEMORY)
         named = (w.name for w in snapshot.workers if evidence.fields.get("pid") in w.pids)
         worker = next(named, None)
         summary, proof = CAUSE_NAMES[evidence.cause], [logged_evidence(log, evidence.quote)]

@@ -3,13 +3,14 @@
 from itertools import takewhile
 
 from headroom.analysis.fit.plan import Machine
-from headroom.core.facts.accelerators import NeuronCore
+from headroom.core.facts.accelerators import NeuronCore, UnifiedMemory
 from headroom.core.facts.models import Room
 from headroom.core.pools import HOST_MEMORY, Pool, PoolId
 from headroom.core.snapshot import Snapshot
 from headroom.core.vendors import VENDOR_NAMES
 
 _SYSTEM_MOUNTS = ("/dev/", "/run/", "/boot/", "/etc/", "/sys/", "/proc/")
+ALIKE_RATIO = 0.02
 
 
 def _gpus_named(gpus: list[Pool], word: str) -> list[Pool]:
@@ -17,6 +18,18 @@ def _gpus_named(gpus: list[Pool], word: str) -> list[Pool]:
     if len(word) > len("GPU-") and (named := [g for g in gpus if g.info.get("uuid", "").startswith(word)]):
         return named
     return [gpu for gpu in gpus if gpu.device_numbers and str(gpu.device_numbers[0]) == word][:1]
+
+
+def _of_one_make(gpus: list[Pool]) -> list[Pool]:
+    """A server uses one vendor's GPUs. Take NVIDIA's, or else the discrete ones."""
+    discrete = [gpu for gpu in gpus if "integrated" not in gpu.info]
+    return [gpu for gpu in gpus if "vendor" not in gpu.info] or discrete or gpus
+
+
+def _choice_is_unknown(gpus: list[Pool]) -> bool:
+    """Only NVIDIA's are matched to a server's own numbering. With others, any of them must do as well."""
+    rooms = [gpu.available for gpu in gpus if "vendor" in gpu.info]
+    return bool(rooms) and max(rooms) - min(rooms) > ALIKE_RATIO * gpus[0].capacity
 
 
 def _spare_volumes(snapshot: Snapshot) -> tuple[Room, ...]:
@@ -52,6 +65,7 @@ def machine_of(
         )
         for kind in ("gpu", "neuron")
     )
+    gpus = _of_one_make(gpus)
     devices = banks if neuron or not gpus else gpus
     down = not skip_lost and any(
         health.error for name, health in snapshot.sources.items() if name.startswith(VENDOR_NAMES)
@@ -61,6 +75,9 @@ def machine_of(
         # CUDA stops at the first entry that names no GPU.
         devices = list({gpu.id: gpu for found in takewhile(bool, named) for gpu in found}.values())
         down = down and not all(named)
+    down = down or (devices is gpus and _choice_is_unknown(gpus))
+    if snapshot.facts_of(UnifiedMemory):
+        cgroup = None  # It is not charged for what the GPU takes.
     return Machine(
         memory=tuple(
             Room.of(snapshot.pools[pool]) for pool in (HOST_MEMORY, cgroup) if pool and pool in snapshot.pools

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from headroom.core.evidence import Evidence
 from headroom.core.pools import Cause
 from headroom.core.units import format_size
+from headroom.core.vendors import process_lister
 from headroom.servers.registry import DECLARED, SERVER_SIGNATURES
 
 # A CUDA context and its libraries take up to about this share of a small card, outside PyTorch's count.
@@ -106,7 +107,7 @@ def _from_figures(evidence: Evidence) -> Iterator[str]:
         if others > MAX_CONTEXT_SHARE * capacity:
             yield (
                 f"{format_size(others)} of the GPU was held outside this process's PyTorch. Find the holder "
-                "with `nvidia-smi`, and stop it or move it to another GPU."
+                f"with `{process_lister(evidence.quote)}`, and stop it or move it to another GPU."
             )
     if evidence.cause == "payload_too_large" and requested:
         yield f"A limit of at least {requested} bytes would have let this request through."

@@ -22,3 +22,23 @@ class NeuronHostMemory:
     """A fact: the host memory that Neuron runtimes use, by category."""
 
     parts: Mapping[str, int]
+
+
+@dataclass(frozen=True, slots=True)
+class UnifiedMemory:
+    """A fact: a GPU has no pool, since it allocates from the host's. No cgroup is charged for that."""
+
+    device: int
+
+
+@dataclass(frozen=True, slots=True)
+class GpuFault:
+    """A fact: the driver has reported an error on a GPU, or has lost it."""
+
+    device: int
+    pools: tuple[PoolId, ...]
+    time: float  # When it was last reported, or when the GPU was found to be lost.
+    description: str
+    is_fatal: bool  # It stops healthy programs. Any other is usually one program's own doing.
+    remedy: str
+    is_lost: bool = False  # The GPU still cannot be reached.

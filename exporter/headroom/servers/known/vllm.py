@@ -404,7 +404,7 @@ _LOG_SIGNATURES = (
         pattern=r"Free memory on device~is less than desired",
         figures=(r"device cuda:<device>", r"utilization \([\d.]{1,8}, <requested>", r"\(<free>/<capacity>\)"),
         priority=901,
-        remedy="Something else holds part of this GPU (see `nvidia-smi`). Stop it, or lower "
+        remedy="Something else holds part of this GPU (`headroom status` shows what). Stop it, or lower "
         "--gpu-memory-utilization.",
     ),
 )

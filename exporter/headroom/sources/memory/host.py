@@ -9,6 +9,7 @@ from headroom.core.pools import HOST_MEMORY, Pool
 from headroom.core.snapshot import Snapshot
 from headroom.core.units import KIB
 from headroom.sources.base import Reading, Source
+from headroom.sources.nvidia.numa import GpuNodes
 from headroom.sources.procfs import counter, parse_pressure, read_bytes
 
 _PARTS = {"anonymous": b"AnonPages:", "shared": b"Shmem:"}
@@ -23,13 +24,17 @@ class HostSource(Source):
 
     name = "host"
 
-    def __init__(self, proc: Path) -> None:
+    def __init__(self, proc: Path, sys_root: Path = Path("/sys")) -> None:
         self._proc = proc
+        self._gpu_nodes = GpuNodes(sys_root)
 
     def read(self, latest: Snapshot) -> Reading:
         meminfo = read_bytes(f"{self._proc}/meminfo")
         capacity = counter(meminfo, b"MemTotal:") * KIB
         available = min(capacity, counter(meminfo, b"MemAvailable:") * KIB + self._zfs_cache())
+        for node in self._gpu_nodes.read_all():  # Each is a pool of its own.
+            capacity -= node.total
+            available = min(capacity, max(available - node.available, 0))
         parts = {part: counter(meminfo, key) * KIB for part, key in _PARTS.items() if key in meminfo}
         pool = Pool(HOST_MEMORY, capacity, capacity - available, available, parts=parts)
 

@@ -11,11 +11,14 @@ from typing import Any
 import pynvml
 
 from headroom.sources.base import SourceError
+from headroom.sources.nvidia.faults import FaultWatch
 
 FIRST_RETRY_SECONDS = 2.0
 LAST_RETRY_SECONDS = 60.0
 IDLE_WAIT_SECONDS = 0.2
 FIRST_DRIVER_TO_TRANSLATE_PIDS = (535, 113, 1)
+# Those between list a container's PIDs, but look each one's memory up among the host's (gpu_rmapi.c).
+FIRST_DRIVER_TO_SIZE_TRANSLATED_PIDS = (565, 57, 1)
 HOST_PID_NAMESPACE = 0xEFFFFFFC  # The kernel's PROC_PID_INIT_INO.
 
 _ADVICE = {
@@ -23,6 +26,9 @@ _ADVICE = {
     pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: "the driver was upgraded, so reload it or reboot",
     pynvml.NVML_ERROR_NO_PERMISSION: "headroom needs access to /dev/nvidia*",
     pynvml.NVML_ERROR_GPU_IS_LOST: "look for Xid errors in the kernel log",
+    pynvml.NVML_ERROR_UNKNOWN: "in a container, `systemctl daemon-reload` on the host can take the GPUs away "
+    "under NVIDIA's legacy hook: recreate the container or pod, and use CDI to prevent it. "
+    "On a host, look for Xid errors in the kernel log",
 }
 
 Handle = Any
@@ -37,8 +43,8 @@ def describe(error: pynvml.NVMLError) -> str:
     return f"NVML: {str(error).rstrip('.')}" + (f"; {advice}" if advice else "")
 
 
-def _reports_our_pids(version: str) -> bool:
-    if tuple(map(int, re.findall(r"\d+", version))) >= FIRST_DRIVER_TO_TRANSLATE_PIDS:
+def _knows_our_pids(version: str, first_in_containers: tuple[int, ...]) -> bool:
+    if tuple(map(int, re.findall(r"\d+", version))) >= first_in_containers:
         return True
     with suppress(OSError):
         return os.stat("/proc/self/ns/pid").st_ino == HOST_PID_NAMESPACE
@@ -50,6 +56,8 @@ class Driver:
         self.count = 0
         self.version = ""
         self.reports_our_pids = False
+        self.sizes_our_pids = False
+        self.faults = FaultWatch()
         self.generation = 0  # Handles from an earlier one are invalid.
         self.failing: set[int] = set()  # The GPUs that a restart might bring back.
         self._uuids: dict[int, str] = {}
@@ -109,6 +117,7 @@ class Driver:
 
     def _restart(self) -> None:
         self.generation += 1
+        self.faults.close()
         with suppress(pynvml.NVMLError):
             pynvml.nvmlShutdown()
         try:
@@ -119,4 +128,6 @@ class Driver:
             self._error = error
         else:
             self._error = None
-            self.reports_our_pids = _reports_our_pids(self.version)
+            self.reports_our_pids = _knows_our_pids(self.version, FIRST_DRIVER_TO_TRANSLATE_PIDS)
+            self.sizes_our_pids = _knows_our_pids(self.version, FIRST_DRIVER_TO_SIZE_TRANSLATED_PIDS)
+            self.faults.open()

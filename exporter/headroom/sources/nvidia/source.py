@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import os
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING
 from headroom.core.snapshot import Snapshot
 from headroom.sources.allotted import Allotted
 from headroom.sources.base import Reading, Source, SourceError
+from headroom.sources.nvidia.numa import GpuNodes
 
 if TYPE_CHECKING:
     from headroom.sources.nvidia.driver import Driver
@@ -36,6 +38,16 @@ def _library_loads() -> bool:
     return True
 
 
+def _why_no_library() -> str:
+    problem = f"this machine has an NVIDIA GPU, but {LIBRARY} cannot be loaded"
+    if os.environ.get("NVIDIA_VISIBLE_DEVICES", "void") in ("", "void"):
+        return f"{problem}; in a container, set NVIDIA_VISIBLE_DEVICES and NVIDIA_DRIVER_CAPABILITIES=utility"
+    return (
+        f"{problem}, though NVIDIA_VISIBLE_DEVICES is set; it is added only as a container is made, so "
+        "recreate a container or pod that started before NVIDIA's toolkit. `headroom doctor` has other causes"
+    )
+
+
 class NvidiaSource(Source):
     name = "nvidia"
     period = 1.0
@@ -45,6 +57,7 @@ class NvidiaSource(Source):
         """With `workers_proc`, only the workers' GPUs are watched."""
         self._allotted = Allotted(workers_proc, "nvidia") if workers_proc else None
         self._sys_root = sys_root
+        self._nodes = GpuNodes(sys_root)
         self._driver: Driver | None = None
         self._gpus: list[Source] = []
         self._absent = Reading()
@@ -54,11 +67,9 @@ class NvidiaSource(Source):
         if latest.time < self._absent_until:
             return self._absent
         if self._driver is None and not _library_loads():
-            advice = (
-                f"this machine has an NVIDIA GPU, but {LIBRARY} cannot be loaded; in a container, "
-                "set NVIDIA_VISIBLE_DEVICES and NVIDIA_DRIVER_CAPABILITIES=utility"
+            return self._report_absent(
+                latest, [_why_no_library()] if _has_nvidia_card(self._sys_root) else []
             )
-            return self._report_absent(latest, [advice] if _has_nvidia_card(self._sys_root) else [])
 
         # These import pynvml, which takes 4 MiB.
         from headroom.sources.nvidia.driver import Driver, DriverNotLoadedError
@@ -73,8 +84,12 @@ class NvidiaSource(Source):
                 raise SourceError(str(error)) from None
             return self._report_absent(latest, [])
         # The list never shrinks: a GPU that drops out of the count is down, not absent.
-        self._gpus += [GpuSource(driver, n, self._allotted) for n in range(len(self._gpus), driver.count)]
-        return Reading(children=tuple(self._gpus))
+        for number in range(len(self._gpus), driver.count):
+            self._gpus.append(GpuSource(driver, number, self._allotted, self._nodes))
+        self.period = 0.0  # So that a fault is known no later than the error that it makes a server print.
+        faults = driver.faults.read(latest.time)
+        notes = [f"GPU {fault.device} reported {fault.description}" for fault in faults if not fault.is_lost]
+        return Reading(children=tuple(self._gpus), facts=faults, notes=notes)
 
     def _report_absent(self, latest: Snapshot, notes: list[str]) -> Reading:
         self._absent, self._absent_until = Reading(notes=notes), latest.time + ABSENT_RETRY_SECONDS

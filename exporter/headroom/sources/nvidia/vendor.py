@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from headroom.core.check_result import IN_UNIT_SET, Place, Result, some
+from headroom.core.facts.accelerators import UnifiedMemory
 from headroom.sources.nvidia.source import LIBRARY, PCI_DISPLAY_CLASS, PCI_VENDOR, NvidiaSource
 from headroom.sources.vendor import (
     NOT_THE_WORKERS,
@@ -17,14 +18,18 @@ from headroom.sources.vendor import (
 
 _PCI_ID = re.compile(rf"{PCI_VENDOR} \S+ {PCI_DISPLAY_CLASS}")
 _LIBRARY_NEED, _DEVICES_NEED = VendorNeed("nvidia_library"), VendorNeed("nvidia_devices")
+_STARTED_EARLY = "If that is done, delete the pod: one that started before NVIDIA's toolkit never gets NVML"
 _IN_POD = (
     "add the nvidia component (NVIDIA_VISIBLE_DEVICES=all, NVIDIA_DRIVER_CAPABILITIES=utility), "
-    "and runtimeClassName: nvidia unless that runtime is the default"
+    "and runtimeClassName: nvidia unless that runtime is the default. Under GPU Operator's NRI plugin, "
+    "annotate the pod with nvidia.cdi.k8s.io/container.headroom: management.nvidia.com/gpu=all instead. "
+    + _STARTED_EARLY
 )
 _IN_CONTAINERS: dict[Place, str] = {
     "container": "docker run --gpus all -e NVIDIA_DRIVER_CAPABILITIES=utility, or compose.nvidia.yaml",
     "sidecar": _IN_POD,
-    "daemonset": "helm --set nvidia.enabled=true, and runtimeClassName=nvidia unless that is the default",
+    "daemonset": "helm --set nvidia.enabled=true, and runtimeClassName=nvidia unless that is the default, "
+    f"or nvidia.nri=true under GPU Operator's NRI plugin. {_STARTED_EARLY}",
     "sagemaker": "add ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility to the image",
 }
 _FIXES: dict[VendorNeed, dict[Place, str]] = {
@@ -44,12 +49,12 @@ _FIXES: dict[VendorNeed, dict[Place, str]] = {
 
 def check_nvidia(view: MachineView) -> Iterator[Result]:
     sys_root = view.config.paths.sys
-    cards, pools, errors = count_pci_devices(sys_root, _PCI_ID), view.pools("gpu"), view.errors("nvidia")
+    cards, errors = count_pci_devices(sys_root, _PCI_ID), view.errors("nvidia")
+    pools = [p.id.name for p in view.snapshot.pools.values() if p.id.kind == "gpu" and "vendor" not in p.info]
     answering = [name for name in view.snapshot.sources if name.startswith("nvidia:")]
     if pools:
         yield Result("ok", f"GPU {some(pools)}")
-    for note in view.notes("nvidia:"):
-        yield _of_gpu(view, note)
+    yield from (_of_gpu(view, note) for note in view.notes("nvidia:"))
     if cards and not answering and not (sys_root / "module/nvidia").exists():
         fix = "install NVIDIA's driver on the host, or load it: modprobe nvidia"
         yield Result("gap", f"the PCI bus has {cards}, but the driver is not loaded", fix)
@@ -64,7 +69,7 @@ def check_nvidia(view: MachineView) -> Iterator[Result]:
         yield Result("note", gap.text, gap.fix) if meant else gap
     elif not answering:
         yield none_found(view, "NVIDIA GPU")
-    elif not pools and view.config.devices == "workers":
+    elif not (pools or view.snapshot.facts_of(UnifiedMemory)) and view.config.devices == "workers":
         yield Result("note", NOT_THE_WORKERS)
 
 

@@ -1,0 +1,1 @@
+"""AMD GPUs, through the amdgpu driver's sysfs and DRM fdinfo."""
