@@ -794,6 +794,8 @@ groups:
             time() - headroom_last_failure_timestamp_seconds{cause!="payload_too_large"} < 300
             unless
             headroom_failure_recovered
+            or
+            headroom_failure_looping
           )
           * ignoring (kind, pool, unit, cause, endpoint, host, pushed_host) group_left (host)
           label_replace(
@@ -804,6 +806,8 @@ groups:
             time() - headroom_last_failure_timestamp_seconds{cause!="payload_too_large"} < 300
             unless
             headroom_failure_recovered
+            or
+            headroom_failure_looping
           )
         instant: true
         range: false

@@ -474,6 +474,8 @@ spec:
           time() - headroom_last_failure_timestamp_seconds{cause!="payload_too_large"} < 300
           unless
           headroom_failure_recovered
+          or
+          headroom_failure_looping
         )
         * ignoring (kind, pool, unit, cause, endpoint, host, pushed_host) group_left (host)
         label_replace(
@@ -484,6 +486,8 @@ spec:
           time() - headroom_last_failure_timestamp_seconds{cause!="payload_too_large"} < 300
           unless
           headroom_failure_recovered
+          or
+          headroom_failure_looping
         )
       for: 0s
       keep_firing_for: 1m

@@ -467,6 +467,8 @@ groups:
         time() - headroom_last_failure_timestamp_seconds{cause!="payload_too_large"} < 300
         unless
         headroom_failure_recovered
+        or
+        headroom_failure_looping
       )
       * ignoring (kind, pool, unit, cause, endpoint, host, pushed_host) group_left (host)
       label_replace(
@@ -477,6 +479,8 @@ groups:
         time() - headroom_last_failure_timestamp_seconds{cause!="payload_too_large"} < 300
         unless
         headroom_failure_recovered
+        or
+        headroom_failure_looping
       )
     for: 0s
     keep_firing_for: 1m

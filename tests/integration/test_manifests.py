@@ -84,7 +84,7 @@ def test_components_change_only_labelled_workloads(cluster, tmp_path):
 @pytest.mark.parametrize("name", LEVELS)
 def test_every_variable_of_a_sidecar_is_a_setting(name):
     variables = container(example(name), "headroom")["env"]
-    ours = {v["name"]: v.get("value", "x") for v in variables if v["name"].startswith("HEADROOM_")}
+    ours = {v["name"]: v.get("value", "1") for v in variables if v["name"].startswith("HEADROOM_")}
 
     for variable, value in ours.items():
         assert load_config(environment={variable: value}) != load_config(environment={}), variable

@@ -20,6 +20,8 @@ SERVER = f"""#!{sys.executable} -S
 import ctypes, os, time
 held = [b"x" * 30 * 2**20]
 open("/dev/shm/block", "wb").write(bytes(5 * 2**20))
+if os.path.exists("/exchange/forking") and not os.fork():
+    time.sleep(3600)
 while True:
     if os.path.exists("/exchange/starved"):
         print("torch.cuda.OutOfMemoryError: CUDA out of memory. Tried to allocate 14.00 MiB", flush=True)
@@ -99,7 +101,7 @@ def test_a_non_root_sidecar_sees_its_servers_limit_workers_volumes_and_gpu(guest
     shm = {"kind": "volume", "pool": "vllm-server:/dev/shm"}
     sidecar.wait_for(lambda: sidecar.metric("headroom_used_bytes", **shm) == 5 * MIB, "the server's /dev/shm")
     assert sidecar.metric("headroom_capacity_bytes", **shm) == GIB
-    sidecar.wait_for(lambda: pools(sidecar, "volume").get("budget:/cache") == 40 * GIB, "the budget")
+    sidecar.wait_for(lambda: pools(sidecar, "volume").get("pod:emptyDir/cache") == 40 * GIB, "the sizeLimit")
     member = {"worker": "vllm-server", "cgroup": "vllm-server"}
     sidecar.wait_for(lambda: sidecar.samples("headroom_worker_info", **member), "the server's cgroup")
     limit = {"kind": "cgroup", "pool": "vllm-server"}
@@ -167,3 +169,85 @@ def test_a_root_servers_sidecar_sees_its_limit_and_only_its_neuron_device(guest,
     sidecar.wait_for(
         lambda: pools(sidecar, "neuron") == {"1/hbm0": 16 * GIB, "1/hbm1": 16 * GIB}, "its device"
     )
+
+
+only_version_2 = pytest.mark.parametrize("guest", [2], ids=["v2"], indirect=True, scope="module")
+
+
+def reports(daemon, cause):
+    return [failure for failure in daemon.status()["failures"] if failure["cause"] == cause]
+
+
+def used(daemon, pool):
+    return daemon.metric("headroom_used_bytes", pool=pool) or 0
+
+
+@only_version_2
+def test_a_sidecar_counts_the_pods_storage_and_names_its_eviction(guest, pods):
+    pod = pods(renamed(example("vllm"), "scratchy"), "Deployment", "ml")
+    pod.container("server")["resources"]["limits"]["ephemeral-storage"] = "40Mi"
+    pod.start_server(LIMIT, [])
+    sidecar = pod.start_headroom({"HEADROOM_POD_SIZE_LIMITS": "{cache: 30Mi}"})
+    sidecar.wait_for(lambda: used(sidecar, "pod:emptyDir/cache"), "the emptyDir")
+    before = used(sidecar, "pod:ephemeral-storage")
+    assert 0 < before < 10 * MIB  # Not the image, and not /dev/shm.
+
+    pod.run_in_server(
+        "head -c 10M /dev/zero > /cache/a; mkdir /var/tmp/x; head -c 12M /dev/zero > /var/tmp/x/b"
+    )
+
+    sidecar.wait_for(lambda: used(sidecar, "pod:ephemeral-storage") >= before + 22 * MIB, "both files")
+    assert used(sidecar, "pod:ephemeral-storage") < before + 23 * MIB
+    assert used(sidecar, "pod:emptyDir/cache") == pytest.approx(10 * MIB, abs=MIB / 10)
+    disk = {"kind": "volume", "pool": "node:/"}
+    capacity, free = map(int, guest.run("df -B1 --output=size,avail /scratch | tail -1").split())
+    assert sidecar.metric("headroom_available_bytes", **disk) == pytest.approx(
+        free - 0.15 * capacity, abs=MIB
+    )
+    assert reports(sidecar, "evicted") == []
+
+    pod.run_in_server("head -c 20M /dev/zero >> /var/tmp/x/b")
+
+    sidecar.wait_for(lambda: reports(sidecar, "evicted"), "the breach")
+    message = pod.evict()
+    assert message.startswith("The pod was evicted: volume pod:ephemeral-storage was over the pod's"), message
+    assert "Cause: evicted (certain)" in message
+    assert "/var/tmp/x" in message
+
+
+@only_version_2
+def test_files_left_in_memory_count_against_the_next_container_and_its_crash_loop_stays_loud(guest, pods):
+    pod = pods(renamed(example("vllm"), "looping"), "Deployment", "ml")
+    pod.start_server(LIMIT, [])
+    sidecar = pod.start_headroom({})
+    pod.limit_memory(LIMIT + 128 * MIB)
+    server = {"kind": "cgroup", "pool": "vllm-server"}
+    sidecar.wait_for(
+        lambda: pools(sidecar, "cgroup").get("pod:memory") == LIMIT + 128 * MIB, "the pod's limit"
+    )
+    pod.run_in_server("head -c 140M /dev/zero > /dev/shm/left")
+    (guest.exchange / "forking").touch()
+
+    for kills in (1, 2):
+        pod.restart_server(LIMIT)
+        sidecar.wait_for(
+            lambda: (
+                (sidecar.metric("headroom_part_bytes", part="left_behind", **server) or 0) > 130 * MIB
+                and used(sidecar, "vllm-server") > 30 * MIB
+            ),
+            "the files that are left",
+        )
+        assert (
+            sidecar.metric("headroom_available_bytes", **server)
+            < LIMIT - used(sidecar, "vllm-server") - 20 * MIB
+        )
+        (guest.exchange / "leaking").touch()
+        sidecar.wait_for(lambda kills=kills: len(reports(sidecar, "host_oom")) == kills, "the kill", 120)
+        (guest.exchange / "leaking").unlink()
+        assert sidecar.metric("headroom_failures_total", cause="host_oom") == kills  # Of two processes each.
+    (guest.exchange / "forking").unlink()
+
+    report = reports(sidecar, "host_oom")[0]
+    assert report["summary"].endswith("at its pod's memory limit.")
+    assert "memory-backed volumes" in report["remedies"][0]
+    assert sidecar.metric("headroom_failure_looping", **server) == 1

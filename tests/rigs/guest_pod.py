@@ -19,6 +19,7 @@ from rigs.waiting import wait_for
 
 HEADROOM_IMAGE_USER = 65532
 NODE = "node-1"
+ALLOCATABLE_STORAGE = 95_551_679_124  # What the downward API gives for a container with no limit.
 # What containerd grants unless told otherwise.
 DEFAULT_CAPABILITIES = {
     *("AUDIT_WRITE", "CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "MKNOD", "NET_BIND_SERVICE"),
@@ -45,8 +46,9 @@ class GuestPod:
     def __init__(self, guest, pod, namespace, config_maps=()):
         self.guest, self.spec, self.name = guest, pod["spec"], pod["metadata"]["name"]
         self._pod = pod | {"metadata": pod["metadata"] | {"namespace": namespace}}
-        self._namespace, self._started = namespace, []
+        self._namespace, self._started, self._restarts = namespace, [], 0
         self._folder = f"/scratch/pods/{self.name}"
+        self._volumes = f"{self._folder}/volumes/kubernetes.io~empty-dir"  # As the kubelet lays them out.
         uid = self._id("")[:32]
         # One version with each of the kubelet's cgroup drivers.
         self._cgroup, self._leaf = {
@@ -59,6 +61,7 @@ class GuestPod:
         script = [
             f"set -e; mkdir -p {self._folder}/sandbox-shm; cd {self._folder}",
             "mount -t tmpfs -o size=64M shm sandbox-shm",
+            f"install -m 666 /dev/null termination-log; mkdir -p {self._volumes}; cd {self._volumes}",
         ]
         for volume in self.spec["volumes"]:
             script += self._volume_commands(volume, {c["metadata"]["name"]: c["data"] for c in config_maps})
@@ -80,19 +83,46 @@ class GuestPod:
         server = self.container("server") | {"resources": {"limits": {"memory": str(memory)}}}
         self._start(server, server["command"] + server["args"], 0, devices=devices)
 
+    def restart_server(self, memory):
+        """As the kubelet does after a kill: a new container, with the pod's volumes as they were."""
+        self.guest.run(f"crun delete --force {self._id('server')}; rm -f {self._log_link('server')}")
+        self._restarts += 1
+        self.start_server(memory, ())
+
+    def limit_memory(self, size):
+        """The kubelet limits a pod to the sum of its containers' limits. Under version 2 only."""
+        self.guest.run(f"echo {size} > /sys/fs/cgroup{self._cgroup}/memory.max")
+
+    def run_in_server(self, script):
+        return self.guest.run(f"crun exec {self._id('server')} sh -c {shlex.quote(script)}")
+
+    def evict(self):
+        """Stop the server and then the sidecar, and return the sidecar's termination message."""
+        return self.guest.run(f"""crun kill {self._id("server")} KILL; crun kill {self._id("headroom")} TERM
+            while test -e /proc/$(cat {self._folder}/headroom.pid); do sleep 0.2; done
+            cat {self._folder}/termination-log""")
+
     def start_headroom(self, environment):
         port = self.guest.ports.pop()
-        environment = environment | {"HEADROOM_LISTEN": f"0.0.0.0:{port}"}
-        job = self._start(self.container("headroom"), ["headroom", "serve"], HEADROOM_IMAGE_USER, environment)
+        # The guest has no Services, so a sidecar asks no DaemonSet unless the test gives it an address.
+        environment = (
+            {"HEADROOM_POD_DAEMONSET_URL": ""} | environment | {"HEADROOM_LISTEN": f"0.0.0.0:{port}"}
+        )
+        container = self.container("headroom")
+        job = self._start(
+            container, ["headroom", *container.get("args", ["serve"])], HEADROOM_IMAGE_USER, environment
+        )
         return ContainerDaemon(job, port)
 
     def delete(self):
         for name in reversed(self._started):
             self.guest.run(f"crun delete --force {self._id(name)}; rm -f {self._log_link(name)}")
         self._started = []
+        self.guest.run(f"rmdir /sys/fs/cgroup{self._cgroup}; rm -rf {self._volumes}/cache; true")
 
     def _id(self, name):
-        return hashlib.sha256(f"{self.name}/{name}".encode()).hexdigest()
+        restarts = self._restarts if name == "server" else 0
+        return hashlib.sha256(f"{self.name}/{name}/{restarts}".encode()).hexdigest()
 
     def _log_link(self, name):
         return f"/var/log/containers/{self.name}_{self._namespace}_{name}-{self._id(name)}.log"
@@ -110,6 +140,10 @@ class GuestPod:
     def _value(self, variable):
         if "value" in variable:
             return variable["value"]
+        if field := variable["valueFrom"].get("resourceFieldRef"):
+            limits = self.container(field["containerName"])["resources"]["limits"]
+            limit = limits.get(field["resource"].removeprefix("limits."))
+            return parse_size(limit) if limit else ALLOCATABLE_STORAGE
         path = variable["valueFrom"]["fieldRef"]["fieldPath"]
         return NODE if path == "spec.nodeName" else reduce(dict.get, path.split("."), self._pod)
 
@@ -120,8 +154,9 @@ class GuestPod:
         asked = security.get("capabilities", {})
         kept = set() if asked.get("drop") == ["ALL"] else DEFAULT_CAPABILITIES
         capabilities = [f"CAP_{name}" for name in kept | set(asked.get("add", ()))]
-        variables = {"PATH": f"/exchange:{Path(sys.executable).parent}:{os.defpath}"} | environment
+        variables = {"PATH": f"/exchange:{Path(sys.executable).parent}:{os.defpath}"}
         variables |= {variable["name"]: self._value(variable) for variable in container.get("env", ())}
+        variables |= environment
         return {
             "args": argv,
             "cwd": "/",
@@ -138,13 +173,18 @@ class GuestPod:
             _mount("sysfs", "/sys", "ro"),
             _mount("cgroup", "/sys/fs/cgroup", "ro"),
             _bind(f"{self._folder}/sandbox-shm", "/dev/shm"),
+            _bind(f"{self._folder}/termination-log", "/dev/termination-log"),
             _bind("/exchange", "/exchange"),
             *(
-                _bind(f"{self._folder}/{mount['name']}", mount["mountPath"], mount.get("readOnly"))
+                _bind(f"{self._volumes}/{mount['name']}", mount["mountPath"], mount.get("readOnly"))
                 for mount in container.get("volumeMounts", ())
             ),
         ]
         return list({mount["destination"]: mount for mount in mounts}.values())  # The pod's replace defaults.
+
+    @property
+    def _oom_group(self):
+        return {"unified": {"memory.oom.group": "1"}} if self.guest.cgroup_version == 2 else {}
 
     def _namespaces(self):
         # Runtimes give a container a cgroup namespace only under version 2.
@@ -167,7 +207,7 @@ class GuestPod:
             "linux": {
                 "namespaces": self._namespaces(),
                 "cgroupsPath": f"{self._cgroup}/{self._leaf.format(identifier)}",
-                "resources": {"memory": {"limit": parse_size(limit)}} if limit else {},
+                "resources": {"memory": {"limit": parse_size(limit)}} | self._oom_group if limit else {},
                 "devices": [
                     {"path": f"/dev/{device}", "type": "c", "major": 1, "minor": 3} for device in devices
                 ],

@@ -13,6 +13,15 @@ nvidia:
   nri: false # Asks GPU Operator's NRI plugin too, under which there is no nvidia runtime class.
 runtimeClassName: "" # "nvidia", where that runtime is not the default.
 
+# Where the kubelet evicts. They count only where its own settings cannot be read, as with inspectServers: false.
+reserve: 15% # Of the node's disks. The kubelet's default, if images and pods share one.
+evictionHard: {} # By signal, as in the kubelet's file, such as {memory.available: 750Mi}. It wins over reserve.
+
+# How the work is split with sidecars. Set either to "" to have both alert.
+sidecars:
+  serviceName: headroom-node # While this answers, a sidecar leaves its node's disk and memory to the DaemonSet.
+  containerName: headroom # A server whose pod runs a container of this name is left to that sidecar.
+
 # headroom's own settings, as in docs/reference/settings.md.
 config: {}
 
@@ -38,7 +47,8 @@ dashboards:
   annotations: {}
 
 resources:
-  requests: {cpu: 50m, memory: 96Mi}
+  # A pod within its requests is evicted last, so that headroom is still there to report the others.
+  requests: {cpu: 50m, memory: 96Mi, ephemeral-storage: 128Mi}
   limits: {memory: 256Mi}
 
 nodeSelector: {kubernetes.io/os: linux}

@@ -15,7 +15,8 @@ def describe_trend(pool: Pool, outlook: Outlook) -> str:
         return f"{name} was {format_duration(left)} from running out, at {pace}; {_room(pool)} now."
     earliest, latest = format_duration(low), format_duration(high)
     spread = f" ({earliest} to {latest})" if earliest != latest else ""
-    return f"{name} runs out in about {format_duration(left)}{spread}: {_room(pool)}, falling by {pace}."
+    end = "reaches eviction" if pool.eviction else "reaches its reserve" if pool.reserve else "runs out"
+    return f"{name} {end} in about {format_duration(left)}{spread}: {_room(pool)}, falling by {pace}."
 
 
 def describe_level(pool: Pool, outlook: Outlook) -> str:
@@ -23,6 +24,9 @@ def describe_level(pool: Pool, outlook: Outlook) -> str:
         least = format_amount(outlook.least_available, pool.id.unit)
         return f"{printable(str(pool.id))} was down to {least} within the last minute; {_room(pool)} now."
     state = "is nearly exhausted" if pool.available > 0 else "has run out"
+    if pool.eviction or pool.reserve:
+        state = "is near " if pool.available > 0 else "has reached "
+        state += "eviction" if pool.eviction else "its reserve"
     return f"{printable(str(pool.id))} {state}: {_room(pool)}."
 
 

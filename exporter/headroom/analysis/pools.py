@@ -6,8 +6,9 @@ from functools import lru_cache
 from headroom.alerts.catalogue import pools as catalogue
 from headroom.alerts.muting import Muting
 from headroom.analysis import pool_advice
-from headroom.analysis.consumers import Consumers
+from headroom.analysis.consumers import Consumer, Consumers
 from headroom.analysis.forecast import Forecaster, Outlook, storage, wording
+from headroom.analysis.remedies import evictions
 from headroom.analysis.remedies.pools import remedies as remedies_for
 from headroom.config.thresholds import Thresholds
 from headroom.core.facts.memory import OomKills
@@ -63,6 +64,24 @@ def _easing(describe: Describe, pool: Pool, outlook: Outlook) -> Easing | None:
     return "room_is_back" if outlook.room_is_back else "stopped" if outlook.stopped else "slowed"
 
 
+def _without_alerts(outlook: Outlook) -> Outlook:
+    """Time left alone. The rules compare the other figures, so they stay quiet too."""
+    return Outlook(
+        outlook.peak_used,
+        outlook.seconds_left,
+        outlook.seconds_left_low,
+        outlook.seconds_left_high,
+        outlook.rate,
+    )
+
+
+def _remedies(pool: Pool, consumer: Consumer | None, snapshot: Snapshot) -> tuple[str, ...]:
+    if pool.eviction:
+        return evictions.eviction_remedies(pool, consumer.directory if consumer else None, snapshot)
+    usual = remedies_for(pool, consumer, snapshot)
+    return (evictions.left_behind_remedy(pool.left_behind), *usual) if pool.left_behind else usual
+
+
 class PoolAnalysis:
     def __init__(self, thresholds: Thresholds, muting: Muting | None = None) -> None:
         self._thresholds_of = lru_cache(MAX_CACHED_POOLS)(thresholds.for_pool)
@@ -90,6 +109,8 @@ class PoolAnalysis:
                 outlook = self._outlooks.get(pool_id) or forecaster.outlook(
                     pool, self._thresholds_of(pool_id)
                 )
+            if pool.alerted_by:
+                outlook = _without_alerts(outlook)
             outlooks[pool_id] = Outlook(outlook.peak_used) if pool.read_only else outlook
         self._outlooks = outlooks
         if self._gone_since or len(self._forecasters) > len(outlooks):
@@ -117,9 +138,11 @@ class PoolAnalysis:
                 if finding is None or is_due or eased != finding.eased:
                     consumer = self._consumers.of(pool_id, outlook, snapshot)
                     description = describe(pool, outlook)
+                    if not eased:
+                        description += evictions.explain_limit(pool)
                     if consumer and not eased:
                         description += f" {consumer.sentence}"
-                    remedies = remedies_for(pool, consumer, snapshot)
+                    remedies = _remedies(pool, consumer, snapshot)
                     finding = Finding(
                         alert, description, remedies, pool_id, eased=eased, available=pool.available
                     )

@@ -10,12 +10,14 @@ from headroom.api.arguments import PathName, parse_arguments
 from headroom.config.load import load_config
 from headroom.core.errors import InputError
 from headroom.core.pools import Kind
+from headroom.core.reserve import parse_reserve
 from headroom.core.units import parse_duration
 from headroom.tools.replay.amounts import parse_unit
 from headroom.tools.replay.files import FileInput
 from headroom.tools.replay.inputs import parse_capacity, parse_zone, prometheus_at, replay_input
 from headroom.tools.replay.options import DateOrder, ReadOptions
 from headroom.tools.replay.prometheus import QueryInput, QueryRange
+from headroom.tools.replay.reserves import Reserves
 from headroom.tools.replay.result import ReplayResult
 
 
@@ -39,6 +41,7 @@ def replay(
     start: str | None = None,
     end: str | None = None,
     step: float | str | None = None,
+    reserve: int | str | None = None,
 ) -> ReplayResult:
     """Show what would have fired on a file of recorded usage, or on a query. Raise InputError for bad input.
 
@@ -69,5 +72,7 @@ def replay(
         raise InputError("give either a file, or both prometheus and query")
     settings = load_config(Path(config) if config else None)
     notes: list[str] = []
-    outcomes = replay_input(source, options, settings.thresholds, notes, muting=Muting(settings.mute))
+    stated = parse_arguments({"reserve": reserve}, {"reserve": parse_reserve}).get("reserve")
+    muting, reserves = Muting(settings.mute), Reserves(settings.volumes, stated)
+    outcomes = replay_input(source, options, settings.thresholds, notes, muting=muting, reserves=reserves)
     return ReplayResult.of(source.name, outcomes, notes)

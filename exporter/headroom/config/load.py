@@ -43,6 +43,7 @@ FLAGS = (
     Flag("--web-config", "web_config", "FILE", "TLS and basic authentication, in Prometheus's format"),
     Flag("--interval", "interval", "DURATION", "time between samples (default 1s)"),
     Flag("--volume", "volumes.paths", "PATH", "also watch the filesystem that holds PATH", repeatable=True),
+    Flag("--reserve", "volumes.reserve", "R", "room on volumes that does not count: a percentage or a size"),
     Flag("--pid", "workers.pids", "N", "also watch this process and its descendants", repeatable=True),
     Flag("--model", "model.path", "DIR", "the model that is to be loaded, if the server does not say"),
     Flag("--copy-to", "model.copy_to", "DIR", "where the model is copied or unpacked before loading"),

@@ -11,6 +11,7 @@ from headroom.config.identity import Identity
 from headroom.config.model import ModelConfig
 from headroom.config.mute import Mute
 from headroom.config.node import Node
+from headroom.config.pod import Pod
 from headroom.config.pool_selector import MAX_SELECTORS
 from headroom.config.requests import RequestsConfig
 from headroom.config.thresholds import Thresholds
@@ -81,6 +82,7 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
     delivery: Delivery = Delivery()  # Who is told of alerts: up to 16 receivers of each kind.
     identity: Identity = Identity()  # The labels that say where a pushed alert comes from.
     mute: tuple[Mute, ...] = ()  # Alerts that are shown in the status but not sent; up to 64 entries.
+    pod: Pod = Pod()  # The limits of the Kubernetes pod that headroom is in. The manifests set these.
 
     def __post_init__(self) -> None:
         try:

@@ -4,7 +4,16 @@ import re
 from typing import NamedTuple
 
 # No other pool or worker has three parts without a leading slash, and Kubernetes' names hold no slash.
-_PREFIX = re.compile(r"([a-z0-9-]+)/([a-z0-9.-]+)/([a-z0-9-]+)(?:[/:]|$)")
+# A pool of a whole pod is `NAMESPACE/POD:WHAT`.
+_PREFIX = re.compile(r"([a-z0-9-]+)/([a-z0-9.-]+)(?:/([a-z0-9-]+)(?:[/:]|$)|:)")
+
+
+class PodName(NamedTuple):
+    namespace: str
+    pod: str
+
+    def __str__(self) -> str:
+        return "/".join(self)
 
 
 class PodContainer(NamedTuple):
@@ -12,7 +21,11 @@ class PodContainer(NamedTuple):
 
     namespace: str
     pod: str
-    container: str
+    container: str  # Empty for what belongs to the whole pod.
+
+    @property
+    def pod_name(self) -> PodName:
+        return PodName(self.namespace, self.pod)
 
     def __str__(self) -> str:
         return "/".join(self)
@@ -20,8 +33,8 @@ class PodContainer(NamedTuple):
 
 def container_named(name: str) -> PodContainer | None:
     """The container that a name begins with. Where there is a `Pool` or a `Worker`, use its `container`."""
-    match = _PREFIX.match(name) if name.count("/") > 1 else None
-    return PodContainer(*match.groups()) if match else None
+    match = _PREFIX.match(name) if "/" in name else None
+    return PodContainer(*match.groups("")) if match else None
 
 
 def container_labels(container: PodContainer | None) -> dict[str, str]:

@@ -21,6 +21,16 @@ Cause = Literal[
     "descriptors",
     "tasks",
 ]
+# The kubelet's names for what it evicts by: the node's five signals, and a pod's two limits.
+EvictionSignal = Literal[
+    "memory.available",
+    "nodefs.available",
+    "nodefs.inodesFree",
+    "imagefs.available",
+    "imagefs.inodesFree",
+    "ephemeral-storage",
+    "sizeLimit",
+]
 
 # Kinds that are counted. Each is also the name of its unit, and of the cause when it runs out.
 COUNTED_KINDS: tuple[Literal["descriptors", "tasks"], ...] = ("descriptors", "tasks")
@@ -41,6 +51,9 @@ class PoolId(NamedTuple):
 
 
 HOST_MEMORY = PoolId("host", "memory")
+WORKING_SET = PoolId("host", "memory.available")  # The host's memory as the kubelet counts it.
+ALL_PODS = PoolId("cgroup", "/kubepods")
+LEFT_BEHIND = "left_behind"  # A part: files in a pod's memory-backed volumes, from ended containers.
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +72,10 @@ class Pool:
     budget_directory: str | None = None  # Of a volume that is a size limit on a directory, not a filesystem.
     container: PodContainer | None = None  # On a node, the one container that it belongs to.
     device_numbers: tuple[int, ...] = ()  # An accelerator's index, then that of its MIG instance or bank.
+    reserve: int | None = None  # Room that does not count, and is already taken off `available`.
+    free: int | None = None  # With a reserve, what is available before it is taken off.
+    eviction: EvictionSignal | None = None  # What the kubelet evicts for, once nothing is available.
+    alerted_by: Literal["daemonset", "sidecar", "another_pool"] | None = None  # If so, it raises no alert.
 
     def __post_init__(self) -> None:
         if not (self.mount_point or self.budget_directory or self.container or self.device_numbers):
@@ -76,6 +93,16 @@ class Pool:
     @property
     def is_budget(self) -> bool:
         return self.budget_directory is not None
+
+    @property
+    def is_pod_limit(self) -> bool:
+        """Whether it is a limit that no write fails at, but over which the kubelet evicts the pod."""
+        return self.eviction in ("ephemeral-storage", "sizeLimit")
+
+    @property
+    def left_behind(self) -> int:
+        """What earlier containers left in its pod's memory-backed volumes, if that costs this one room."""
+        return self.parts.get(LEFT_BEHIND, 0) if self.available < self.capacity - self.used else 0
 
     @property
     def is_shared_memory(self) -> bool:

@@ -9,6 +9,7 @@ import msgspec
 
 from headroom import __version__
 from headroom.analysis.assessment import Analysis
+from headroom.analysis.failures.readiness import Verdict
 from headroom.analysis.report import Report
 from headroom.analysis.sizing.advice import PoolSize
 from headroom.config.schema import Address, Config, parse_address
@@ -100,8 +101,18 @@ class Daemon:
         """What to set, from all that was seen. For when `run` has returned."""
         return self._analysis.size_now(self.latest().snapshot)
 
+    def readiness(self) -> tuple[Verdict, float]:
+        """The verdict on the server, and the time to judge it at. Safe from any thread."""
+        return self._failures.view.readiness, self._clock.now()
+
     def _listen(self, required: bool) -> WebServer | None:
-        routes = Routes(self.latest, self._health_problem, self._clock.now, self._charts.respond)
+        routes = Routes(
+            self.latest,
+            self._health_problem,
+            self._clock.now,
+            self._charts.respond,
+            self._config.identity.node,
+        )
         try:
             return WebServer(parse_address(self._config.listen), routes.respond, self._config.web_config)
         except InputError as error:

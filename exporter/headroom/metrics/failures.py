@@ -34,5 +34,10 @@ def families(report: Report) -> Iterator[Family]:
         "1 once a volume that ran out, for the first time in an hour, has had room again for a minute.",
         [(dict(labels), 1) for labels in sorted(recovered)],
     )
+    yield gauge(
+        "failure_looping",
+        "1 for 15 minutes after a pod's worker was killed for memory for a second time in as long.",
+        [(dict(labels), 1) for labels in sorted({_labels(cause, pool) for cause, pool in view.looping})],
+    )
     ready = view.readiness.is_ready(report.snapshot.time)
     yield gauge("server_ready", "1 while /readyz passes.", [({}, int(ready))])

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from headroom.config.schema import Config
 from headroom.core.errors import InputError
@@ -57,20 +57,25 @@ class DaemonSources:
 
 def _pool_recipes(config: Config, budget_patience_seconds: float = math.inf) -> Iterator[Recipe]:
     paths, containers = config.paths, config.node.containers_dir
+    place: Literal["pod", "node"] | None = "node" if containers else "pod" if config.pod.enabled else None
     yield partial(HostSource, paths.proc)
     yield partial(WorkersSource, paths.proc, config.workers, containers)
     if containers:
         yield partial(NodeSource, config.node, containers)
     else:
-        yield partial(CgroupsSource, paths.proc)
-    yield partial(VolumesSource, paths.proc, config.volumes)
+        yield partial(CgroupsSource, paths.proc, config.pod.enabled)
+    yield partial(VolumesSource, paths.proc, config.volumes, place)
+    if place:
+        from headroom.sources.kubernetes.recipes import recipes
+
+        yield from recipes(config)
     yield partial(DescriptorsSource, paths.proc)
     yield partial(TasksSource, paths.proc)
     workers_proc = paths.proc if config.devices == "workers" else None
     for vendor in VENDORS.values():
         yield vendor.recipe(config, workers_proc)
     for budget in config.volumes.budgets:
-        yield partial(BudgetSource, budget, budget_patience_seconds)
+        yield partial(BudgetSource, budget, budget_patience_seconds, place == "pod")
 
 
 def _lasting_recipes(config: Config) -> Iterator[Recipe]:

@@ -15,6 +15,7 @@ from headroom.core.text import printable
 from headroom.core.workers import Worker
 from headroom.sources.base import Reading, Source, SourceError
 from headroom.sources.discover import pool_sources
+from headroom.sources.kubernetes.pools import apply_kubelet_limits
 from headroom.sources.runners import ReadThreadPool
 
 PATIENCE_SECONDS = 0.25  # A slower read is picked up by a later sample.
@@ -189,9 +190,11 @@ def _assemble(all_scheduled: list[_ScheduledSource], now: float) -> Snapshot:
         for reading in readings
         for worker in reading.workers
     )
+    pools = {pool.id: pool for reading in readings for pool in reading.pools}
+    apply_kubelet_limits(pools, facts)
     return Snapshot(
         time=now,
-        pools={pool.id: pool for reading in readings for pool in reading.pools},
+        pools=pools,
         read_at={pool.id: result.time for result in current for pool in result.reading.pools},
         unknown_pools=frozenset(unknown),
         workers=workers,

@@ -14,11 +14,13 @@ from headroom.analysis.failures.text import readiness_answer
 from headroom.analysis.report import Report
 from headroom.metrics import collector, process
 from headroom.metrics.families import exposition
+from headroom.web.node import node_answer
 from headroom.web.page.files import page_files
 from headroom.web.server import Request, Response, plain
 from headroom.web.status import build_status, encode_status
 
 GZIP_LEVEL = 1  # The fastest: metrics are so repetitive that more effort gains little.
+SCRAPED_WITHIN_SECONDS = 300.0  # After this, Prometheus takes the series for stale.
 
 
 def _runbook_pages() -> dict[str, Callable[[], Response]]:
@@ -38,7 +40,10 @@ class Routes:
         health_problem: Callable[[], str | None],
         now: Callable[[], float],
         history: Callable[[], Response],
+        node: str | None = None,
     ) -> None:
+        self._node = node
+        self._scraped_at: float | None = None
         self._now = now
         self._latest = latest
         self._health_problem = health_problem
@@ -47,6 +52,7 @@ class Routes:
             "/readyz": self._readiness,
             "/api/v1/status": self._status,
             "/api/v1/history": history,
+            "/api/v1/node": self._node_answer,
         }
         self._page = page_files() | _runbook_pages()
 
@@ -58,6 +64,7 @@ class Routes:
         return plain(HTTPStatus.NOT_FOUND, f"Not found. Try /, /metrics, {', '.join(self._paths)}")
 
     def _metrics(self, request: Request) -> Response:
+        self._scraped_at = self._now()
         encode, content_type = choose_encoder(request.headers.get("accept", ""))
         families = chain(collector.families(self._latest()), process.families())
         body = exposition(families, encode, parse_qs(request.query).get("name[]", ()))
@@ -72,6 +79,12 @@ class Routes:
 
     def _readiness(self) -> Response:
         return plain(*readiness_answer(self._latest().failures.readiness, self._now()))
+
+    def _node_answer(self) -> Response:
+        report = self._latest()
+        is_scraped = self._scraped_at is not None and self._now() - self._scraped_at < SCRAPED_WITHIN_SECONDS
+        is_heard = (is_scraped or bool(report.deliveries)) and not self._health_problem()
+        return node_answer(report, self._node, is_heard)
 
     def _status(self) -> Response:
         return Response(encode_status(build_status(self._latest())), content_type="application/json")

@@ -43,6 +43,15 @@ spec:
           env:
             - {name: HEADROOM_CONFIG, value: /etc/headroom/config/headroom.yaml}
             - {name: HEADROOM_NODE_CONTAINERS_DIR, value: /var/log/containers}
+            {{- with .Values.reserve }}
+            - {name: HEADROOM_RESERVE, value: {{ quote . }}}
+            {{- end }}
+            {{- with .Values.sidecars.containerName }}
+            - {name: HEADROOM_NODE_SIDECAR, value: {{ quote . }}}
+            {{- end }}
+            {{- with .Values.evictionHard }}
+            - {name: HEADROOM_NODE_EVICTION_HARD, value: {{ toJson . | quote }}}
+            {{- end }}
             - {name: HEADROOM_STATE_DIR, value: /var/lib/headroom}
             # The PodMonitor gives the same labels, so that a pushed alert and the rule's are one incident.
             - name: HEADROOM_IDENTITY_NAMESPACE

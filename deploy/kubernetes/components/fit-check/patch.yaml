@@ -21,6 +21,8 @@ spec:
             - fit-check
           env:
             - {name: LD_LIBRARY_PATH, value: /usr/local/nvidia/lib64} # Where GKE mounts NVML.
+            - {name: HEADROOM_POD_ENABLED, value: "true"}
+            - {name: HEADROOM_RESERVE, value: 15%} # A download must stop short of the kubelet's threshold.
           terminationMessagePolicy: FallbackToLogsOnError # The verdict shows in `kubectl describe pod`.
           resources:
             limits: {memory: 512Mi}

@@ -13,7 +13,14 @@ spec:
         - name: headroom
           image: localhost/headroom # Replace it with yours, under `images`.
           restartPolicy: Always # A native sidecar: it starts before the server and stops after it.
+          args: [sidecar] # Unlike `serve`, it outlives a bad setting or a crash, which would make the pod unready.
           env:
+            - {name: HEADROOM_POD_ENABLED, value: "true"}
+            # Where the kubelet evicts by default, if images and pods share a disk. The DaemonSet knows better.
+            - {name: HEADROOM_RESERVE, value: 15%}
+            # The chart's Service, if it is in the namespace `headroom`. Without it, the sidecar alerts on the node.
+            - {name: HEADROOM_POD_DAEMONSET_URL, value: "http://headroom-node.headroom.svc:9849"}
+            - {name: HEADROOM_TERMINATION_LOG, value: /dev/termination-log}
             - {name: HEADROOM_DEVICES, value: workers}
             - {name: HEADROOM_STATE_DIR, value: /var/lib/headroom}
             - name: HEADROOM_IDENTITY_NAMESPACE

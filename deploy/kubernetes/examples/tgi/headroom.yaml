@@ -12,9 +12,8 @@ spec:
             - {name: HEADROOM_FAILURES_LOGS, value: /var/log/server/server.log}
             - {name: HEADROOM_MODEL_METRICS_URL, value: "http://127.0.0.1:8080/metrics"}
             # An emptyDir's sizeLimit cannot be seen from inside the pod.
-            - {name: HEADROOM_VOLUMES_BUDGETS, value: "[{path: /data, size: 40Gi}]"}
+            - {name: HEADROOM_POD_SIZE_LIMITS, value: "{cache: 40Gi}"}
           volumeMounts:
-            - {name: cache, mountPath: /data, readOnly: true}
             - {name: logs, mountPath: /var/log/server, readOnly: true}
         - name: fit-check
           args:
@@ -25,7 +24,7 @@ spec:
             - name: SERVER_MEMORY
               valueFrom: {resourceFieldRef: {containerName: server, resource: limits.memory}}
             - {name: HF_HOME, value: /data}
-            - {name: HEADROOM_VOLUMES_BUDGETS, value: "[{path: /data, size: 40Gi}]"}
+            - {name: HEADROOM_POD_SIZE_LIMITS, value: "{cache: 40Gi}"}
           resources:
             # It ends before the server starts, so the two are given the same GPU.
             limits: {nvidia.com/gpu: 1}

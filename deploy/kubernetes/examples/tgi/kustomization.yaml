@@ -6,6 +6,7 @@ components:
   - ../../components/sidecar
   - ../../components/root-server
   - ../../components/nvidia
+  - ../../components/ephemeral-storage
   - ../../components/readiness
   - ../../components/fit-check
 patches:

@@ -5,6 +5,7 @@ resources: [server.yaml]
 components:
   - ../../components/sidecar
   - ../../components/root-server
+  - ../../components/ephemeral-storage
   - ../../components/readiness
   - ../../components/fit-check
 patches:

@@ -12,7 +12,8 @@ RAN_OUT = Alert(
     severity="critical",
     summary="Memory, disk space, descriptors or tasks ran out, and something failed.",
     remedy="Read the report in `headroom status`: it names what ran out and what to change.",
-    expr=_RECENT % 'cause!="payload_too_large"' + " unless headroom_failure_recovered",
+    expr=_RECENT % 'cause!="payload_too_large"'
+    + " unless headroom_failure_recovered or headroom_failure_looping",
 )
 PAYLOAD_ERROR_LOGGED = Alert(
     name="HeadroomPayloadErrorLogged",

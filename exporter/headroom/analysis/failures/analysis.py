@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 
 from headroom.alerts.catalogue.failures import FIRING_SECONDS, PAYLOAD_ERROR_LOGGED, RAN_OUT
 from headroom.analysis.failures.counts import CountWatch
+from headroom.analysis.failures.crash_loop import CrashLoopWatch
+from headroom.analysis.failures.evictions import EvictionWatch
 from headroom.analysis.failures.failure_log import FailureLog
 from headroom.analysis.failures.kills import KillWatch
 from headroom.analysis.failures.lines import LineWatch
@@ -33,6 +35,7 @@ class FailureView:
     readiness: Verdict = field(default_factory=Verdict)
     news: tuple[Failure, ...] = ()  # The reports that this snapshot began or improved.
     recovered: frozenset[tuple[Cause, PoolId | None]] = frozenset()  # Those of `last_times` that are mended.
+    looping: frozenset[tuple[Cause, PoolId | None]] = frozenset()  # Those that are of a crash loop.
 
 
 class FailureAnalysis:
@@ -43,6 +46,8 @@ class FailureAnalysis:
         self._kills = KillWatch(self._recent)
         self._volumes = VolumeWatch(self._recent)
         self._counts = CountWatch(self._recent)
+        self._evictions = EvictionWatch(self._recent)
+        self._crash_loops = CrashLoopWatch()
         self._lines = LineWatch(self._recent)
         self._log = FailureLog()
         self._readiness = ReadinessWatch(readiness)
@@ -65,16 +70,20 @@ class FailureAnalysis:
             *kills,
             *self._volumes.update(snapshot),
             *self._counts.update(snapshot),
+            *self._evictions.update(snapshot, final),
             *self._lines.update(snapshot),
         ):
             report, is_occurrence = self._log.add(failure, now)
             if report:
                 news.append(report)
+            if self._is_anothers_to_alert_on(failure):
+                self._log.latest.pop((failure.cause, failure.pool), None)
             if is_occurrence:
                 self._readiness.count(failure)
         log = self._log
         log.latest = {key: entry for key, entry in log.latest.items() if now - entry[0] < STALE_SECONDS}
         self._recovery.update(snapshot, log.latest, log.reports)
+        self._crash_loops.update(snapshot, log.latest, log.reports)
         view = FailureView(
             tuple(reversed(log.reports)),
             dict(log.totals),
@@ -82,6 +91,7 @@ class FailureAnalysis:
             self._readiness.verdict,
             tuple(news),
             self._recovery.recovered,
+            self._crash_loops.looping,
         )
         return view, list(self._findings(snapshot))
 
@@ -89,6 +99,11 @@ class FailureAnalysis:
         """What the next run needs in order to explain a sudden end of this one."""
         memory = tuple(self._recent.usages("host", "cgroup"))
         return LastMinute(now, memory, tuple(self._kills.explained.items()))
+
+    def _is_anothers_to_alert_on(self, failure: Failure) -> bool:
+        """A sidecar and the DaemonSet see the same kills and the same disk, but not the same logs."""
+        pool = self._recent.last_reading(failure.pool)
+        return bool(pool and pool.alerted_by in ("daemonset", "sidecar") and failure.basis != "log")
 
     def _restore_previous_run(self, snapshot: Snapshot) -> Iterator[Failure]:
         """On the first call, load the previous run's reports, and yield those to be logged now."""
@@ -113,12 +128,16 @@ class FailureAnalysis:
     def _findings(self, snapshot: Snapshot) -> Iterator[Finding]:
         for key, (time, failure) in self._log.latest.items():
             alert = PAYLOAD_ERROR_LOGGED if failure.cause == "payload_too_large" else RAN_OUT
-            if (
+            is_looping = key in self._crash_loops.looping
+            if is_looping or (
                 snapshot.time - time < FIRING_SECONDS - alert.linger_seconds
                 and key not in self._recovery.recovered
             ):
                 when = "Before headroom last started: " if failure.previous_run else ""
                 description = f"{when}{failure.summary} The diagnosis is {failure.certainty}."
+                description += (
+                    " It was killed shortly before, too: it is in a crash loop." if is_looping else ""
+                )
                 yield Finding(
                     alert,
                     description + self._recovery.remark(key, snapshot),

@@ -26,6 +26,11 @@ class FailureLog:
 
         Return the report if it is new or improved, and whether the failure was one more occurrence.
         """
+        if foretold := next((old for old in self.reports if _is_same_eviction(old, new)), None):
+            self.reports.remove(foretold)
+            self.keep(new)
+            self.count(new, foretold.certainty == "possible", now)
+            return new, False
         known = next((old for old in reversed(self.reports) if _belong_together(old, new)), None)
         if known is None:
             self.keep(new)
@@ -63,6 +68,12 @@ class FailureLog:
         if failure.certainty != "possible":
             self.totals[failure.cause] += occurrences
             self.latest[failure.cause, failure.pool] = now, failure
+
+
+def _is_same_eviction(old: Failure, new: Failure) -> bool:
+    """An eviction is reported when it becomes due, and again when it has happened."""
+    same = (old.time, old.pool, old.pod) == (new.time, new.pool, new.pod)
+    return old.basis == new.basis == "kubelet" and same and not old.previous_run
 
 
 def _belong_together(old: Failure, new: Failure) -> bool:

@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 
 from headroom.analysis.failures.report import Failure, Usage
 from headroom.analysis.failures.trail import RecentSamples, last_moments, least_available, tightest, was_tight
+from headroom.analysis.remedies.evictions import left_behind_remedy
 from headroom.analysis.remedies.kills import AFTER_POSSIBLE_KILL, after_kill, limit_phrase
 from headroom.core.evidence import Certainty
 from headroom.core.facts.command import WrappedCommand
 from headroom.core.facts.memory import OomKills
-from headroom.core.pools import HOST_MEMORY, PoolId
+from headroom.core.pools import ALL_PODS, HOST_MEMORY, PoolId
 from headroom.core.snapshot import Snapshot
-from headroom.core.units import MIB, format_size
+from headroom.core.units import MIB, MINUTE, format_size
 from headroom.core.workers import Worker
 
 SETTLE_SECONDS = 2.0  # A counter rises before its victim has finished dying.
@@ -20,6 +21,9 @@ SLOW_DEATH_SECONDS = 6.0  # How long a kill waits for a victim, if none has show
 # How long a kill waits for its exit, or an exit for its kill, while the other's source is down.
 SOURCE_DOWN_WAIT_SECONDS = 30.0
 OTHERS_USE_BYTES = 256 * MIB  # A cgroup with more than this held by others is not the server's alone.
+DIRTY_SHARE = 0.1  # Of the limit: enough unwritten page cache to have had a part in a kill.
+# The kubelet waits up to five minutes before a restart, and the load may then take ten.
+CRASH_LOOP_SECONDS = 15 * MINUTE
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +50,8 @@ class KillWatch:
         self._is_first = True
         self._host_counter_was_unknown = False  # At the last sample.
         self._command: WrappedCommand | None = None
+        self._killed_as_one: set[PoolId] = set()
+        self._last_kills: dict[str, tuple[float, Usage]] = {}  # By worker, while another would be a loop.
 
     def update(self, snapshot: Snapshot, needs: Mapping[PoolId, int], final: bool) -> list[Failure]:
         """Return a failure for each new OOM kill, once its victim has had time to exit."""
@@ -62,6 +68,14 @@ class KillWatch:
         if snapshot.time - self._noticed_at < self._seconds_to_wait(snapshot, risen) and not final:
             return []
         failures = list(self._attribute_kills(self._noticed_at, risen, needs))
+        self._last_kills = {
+            k: v for k, v in self._last_kills.items() if snapshot.time - v[0] < CRASH_LOOP_SECONDS
+        }
+        self._last_kills |= {
+            f.worker: (f.time, f.usage)
+            for f in failures
+            if f.worker and f.usage and f.certainty != "possible"
+        }
         self.explained, self._noticed_at = dict(self._counts), None
         self._inferred.clear()
         self._exits.clear()
@@ -76,7 +90,8 @@ class KillWatch:
         return SOURCE_DOWN_WAIT_SECONDS if snapshot.is_down("workers") else SLOW_DEATH_SECONDS
 
     def _read_counters(self, snapshot: Snapshot) -> None:
-        counts = {fact.pool: fact.count for fact in snapshot.facts_of(OomKills)}
+        facts = snapshot.facts_of(OomKills)
+        counts = {fact.pool: fact.count for fact in facts}
         early = 0
         if self._is_first and self._command and self._command.host_kills_at_start is not None:
             early = max(0, counts.get(HOST_MEMORY, 0) - self._command.host_kills_at_start)
@@ -94,6 +109,9 @@ class KillWatch:
             else:
                 del self.explained[pool]
         self._counts = counts
+        self._killed_as_one = self._killed_as_one & counts.keys() | {
+            f.pool for f in facts if f.whole_containers
+        }
 
     def _record_exits(self, snapshot: Snapshot) -> None:
         if self._noticed_at is None:
@@ -129,23 +147,33 @@ class KillWatch:
         # A kill also counts in every cgroup above its own, so those with a victim claim theirs first.
         cgroups.sort(key=lambda usage: (all(d.worker.cgroup != usage.id for d in suspects), usage.limit))
         host = self._recent.usage(HOST_MEMORY)
+        # A worker whose cgroup's counter stood still was not killed for memory, whatever the host's says.
+        uncounted = next((d for d in suspects if d.worker.cgroup not in self._counts), None)
+        claimed_as_one = False
         for usage in cgroups:
             if unclaimed <= 0:
                 return
             kills = risen[usage.id]
-            unclaimed -= kills
             victim = next((d for d in suspects if d.worker.cgroup == usage.id), None)
+            if usage.id == ALL_PODS and not victim and (uncounted or claimed_as_one) and not was_tight(usage):
+                continue  # It only repeats a container's kill, whose own counter may have stopped short.
+            unclaimed -= kills
+            claimed_as_one |= usage.id in self._killed_as_one
             counter = f"The OOM-kill counter of {usage.id} rose by {kills}."
             # A cgroup also counts the kills that a shortage on the whole host causes in it.
             host_ran_out = host and was_tight(host) and least_available(host) < least_available(usage)
             short = host if host and host_ran_out else usage
-            yield self._report(time, short, victim, self._certainty(usage, victim), kills, counter, needs)
-        # A worker whose cgroup's counter stood still was not killed for memory, whatever the host's says.
-        victim = next((d for d in suspects if d.worker.cgroup not in self._counts), None)
-        if unclaimed > 0 and victim and host:
+            count = 1 if usage.id in self._killed_as_one else kills
+            yield self._report(time, short, victim, self._certainty(usage, victim), count, counter, needs)
+        if unclaimed > 0 and (victim := uncounted) and host:
             own = self._recent.usage(victim.worker.cgroup) if victim.worker.cgroup else None
             tight = tightest(usage for usage in (own, host) if usage and was_tight(usage))
             counter = f"The host's OOM-kill counter, which covers all of its processes, rose by {unclaimed}."
+            then, earlier = self._last_kills.get(victim.worker.name, (-CRASH_LOOP_SECONDS, None))
+            if not tight and earlier and time - then < CRASH_LOOP_SECONDS:
+                # In a crash loop, a container may start and be killed between two samples of its cgroup.
+                tight = own or earlier
+                counter += " The same worker was killed for memory shortly before."
             yield self._report(
                 time, tight or host, victim, "likely" if tight else "possible", 1, counter, needs
             )
@@ -190,6 +218,16 @@ class KillWatch:
         else:
             summary = f"Out of memory: the kernel killed {who} at {limit_phrase(usage)}."
             remedies = list(after_kill(usage, needs.get(usage.id)))
+            if usage.left_behind:
+                summary = f"Out of memory: the kernel killed {who} at its pod's memory limit."
+                evidence.append(
+                    f"Earlier containers left {format_size(usage.left_behind)} in the pod's memory-backed "
+                    f"volumes, so this one could not reach its own limit of {format_size(usage.limit)}."
+                )
+                remedies.insert(0, left_behind_remedy(usage.left_behind))
+            if usage.dirty > DIRTY_SHARE * usage.limit:
+                evidence.append(f"{format_size(usage.dirty)} of page cache was waiting to be written out.")
+                remedies.append("Or use a faster disk, or fsync as you go: dirty pages cannot be reclaimed.")
         return Failure(
             time=time,
             last_time=time,

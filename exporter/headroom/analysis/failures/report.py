@@ -7,7 +7,7 @@ from typing import Literal
 from headroom.core.evidence import Certainty
 from headroom.core.pools import Cause, Kind, PoolId, Unit
 
-Basis = Literal["kernel", "volume", "log", "count"]
+Basis = Literal["kernel", "volume", "log", "count", "kubelet"]
 
 CAUSE_NAMES: dict[Cause, str] = {
     "gpu_oom": "GPU memory ran out",
@@ -49,6 +49,8 @@ class Usage:
     samples: tuple[Sample, ...]  # Every one taken, oldest first. Never empty.
     workers: Mapping[str, int] = field(default_factory=dict)  # Each one's recent peak, largest first.
     shared: int = 0  # How much of a memory pool was tmpfs and shared memory.
+    dirty: int = 0  # The most page cache that was lately waiting to be written out.
+    left_behind: int = 0  # What earlier containers had left in its pod's memory, if that cost it room.
 
     @property
     def id(self) -> PoolId:
@@ -76,6 +78,7 @@ class Failure:
     remedies: tuple[str, ...]
     usage: Usage | None = None  # None if no pool that headroom sees fits the evidence.
     previous_run: bool = False
+    pod: str | None = None  # On a node, the `NAMESPACE/POD` that was evicted.
 
     @property
     def pool(self) -> PoolId | None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from itertools import pairwise
 
 from headroom.analysis.failures.report import Sample, Usage
-from headroom.core.pools import Pool, PoolId
+from headroom.core.pools import WORKING_SET, Pool, PoolId
 from headroom.core.snapshot import Snapshot
 from headroom.core.units import MINUTE
 
@@ -20,6 +20,7 @@ class RecentSamples:
     def __init__(self) -> None:
         self._pools: dict[PoolId, tuple[Pool, deque[Sample]]] = {}
         self._shares: deque[tuple[float, Mapping[PoolId, Mapping[str, int]]]] = deque()
+        self._dirty: dict[PoolId, tuple[float, int]] = {}  # A recent peak, and when that was.
 
     def update(self, snapshot: Snapshot) -> None:
         now = snapshot.time
@@ -31,9 +32,14 @@ class RecentSamples:
                 samples.append(Sample(time, pool.used, pool.available))
             while len(samples) > 2 and samples[0].time < now - MINUTE:
                 samples.popleft()
+            if (dirty := pool.parts.get("dirty")) is not None:
+                then, peak = self._dirty.get(pool.id, (now, 0))
+                if dirty >= peak or now - then > 2 * RECENT_SECONDS:
+                    self._dirty[pool.id] = now, dirty
         for gone in self._pools.keys() - snapshot.pools.keys():
             if self._pools[gone][1][-1].time < now - MINUTE:
                 del self._pools[gone]
+                self._dirty.pop(gone, None)
         self._shares.append((now, snapshot.shares))
         while len(self._shares) > 3 and self._shares[0][0] < now - RECENT_SECONDS:
             self._shares.popleft()
@@ -44,10 +50,24 @@ class RecentSamples:
             return None
         pool, samples = self._pools[pool_id]
         largest = sorted(self.peaks(pool_id).items(), key=lambda item: -item[1])[:MAX_WORKERS_SHOWN]
-        return Usage(*pool_id, pool.capacity, tuple(samples), dict(largest), pool.parts.get("shared", 0))
+        return Usage(
+            *pool_id,
+            pool.capacity,
+            tuple(samples),
+            dict(largest),
+            shared=pool.parts.get("shared", 0),
+            dirty=self._dirty.get(pool_id, (0, 0))[1],
+            left_behind=pool.left_behind,
+        )
+
+    def last_reading(self, pool_id: PoolId | None) -> Pool | None:
+        return self._pools[pool_id][0] if pool_id and pool_id in self._pools else None
 
     def usages(self, *kinds: str) -> list[Usage]:
-        return [usage for pool in self._pools if pool.kind in kinds and (usage := self.usage(pool))]
+        """Of the pools that an allocation or a write can fail at."""
+        pools = (pool for pool, _ in self._pools.values() if pool.id.kind in kinds)
+        enforced = (pool.id for pool in pools if pool.id != WORKING_SET and not pool.is_pod_limit)
+        return [usage for pool in enforced if (usage := self.usage(pool))]
 
     def peaks(self, pool: PoolId) -> dict[str, int]:
         """The most that each worker has held lately: a dying one's last reading is already falling."""

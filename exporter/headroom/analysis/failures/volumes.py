@@ -26,23 +26,28 @@ class VolumeWatch:
     def update(self, snapshot: Snapshot) -> Iterator[Failure]:
         self._had_room &= snapshot.pools.keys() | snapshot.unknown_pools
         for pool in snapshot.pools.values():
-            if pool.id.kind != "volume":
+            if pool.id.kind != "volume" or pool.is_pod_limit:
                 continue
-            if pool.available > ROOM_RATIO * pool.capacity:
+            if _free(pool) > ROOM_RATIO * pool.capacity:
                 self._had_room.add(pool.id)
             elif pool.id in self._had_room and _is_full(pool) and (usage := self._recent.usage(pool.id)):
                 self._had_room.remove(pool.id)
                 yield _report(snapshot, pool, usage)
 
 
+def _free(pool: Pool) -> int:
+    """Writes go on into a reserve."""
+    return pool.available if pool.free is None else pool.free
+
+
 def _is_full(pool: Pool) -> bool:
     slack = min(FULL_BYTES, pool.capacity // 1000) if pool.id.unit == "bytes" else 0
-    return pool.available <= slack and not pool.read_only and pool.capacity > 0
+    return _free(pool) <= slack and not pool.read_only and pool.capacity > 0
 
 
 def _report(snapshot: Snapshot, pool: Pool, usage: Usage) -> Failure:
     name, unit = printable(pool.id.name), pool.id.unit
-    evidence = [f"{format_amount(pool.available, unit)} was left."]
+    evidence = [f"{format_amount(_free(pool), unit)} was left."]
     evidence += [
         f"{printable(writes.directory)} had just grown by {format_amount(writes.grown, unit)}"
         + (f", written by {writes.writer}." if writes.writer else ".")

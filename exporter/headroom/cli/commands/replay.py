@@ -25,6 +25,7 @@ from headroom.cli.render.replay_terminal import print_outcome
 from headroom.config.load import add_config_flag, load_config
 from headroom.config.thresholds import Thresholds
 from headroom.core.errors import InputError
+from headroom.core.reserve import parse_reserve
 from headroom.core.text import printable
 from headroom.core.units import flag_type, parse_duration
 from headroom.tools.replay.files import FileInput
@@ -32,6 +33,7 @@ from headroom.tools.replay.inputs import prometheus_at, replay_input
 from headroom.tools.replay.options import ReadOptions
 from headroom.tools.replay.outcome import Outcome
 from headroom.tools.replay.prometheus import QueryInput, QueryRange
+from headroom.tools.replay.reserves import Reserves
 from headroom.tools.replay.result import ReplayResult
 
 
@@ -39,6 +41,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("files", nargs="*", metavar="FILE", help="CSV or Prometheus JSON; - is standard input")
     add_value_flags(add)
+    add(
+        "--reserve",
+        type=flag_type(parse_reserve),
+        metavar="R",
+        help="room on volumes that does not count, as 15%% or a size",
+    )
     add_config_flag(parser)
     add("--svg", metavar="FILE", help="also draw the result in this file")
     add("--json", action="store_true", help="print one object per input")
@@ -58,13 +66,13 @@ def run(args: argparse.Namespace) -> int:
     options = read_options(args)
     inputs = _list_inputs(args, options)
     config = load_config(args.config)
-    muting = Muting(config.mute)
+    muting, reserves = Muting(config.mute), Reserves(config.volumes, args.reserve)
     console, progress = Console(highlight=False), ProgressLine()
     panels: list[tuple[str, Outcome]] = []
     status = 0
     for source in inputs:
         try:
-            outcomes = _replay_input(source, options, config.thresholds, muting, progress)
+            outcomes = _replay_input(source, options, config.thresholds, muting, reserves, progress)
         except InputError as error:
             _warn(f"{source.name}: {error}")
             status = BAD_INPUT
@@ -105,11 +113,12 @@ def _replay_input(
     options: ReadOptions,
     thresholds: Thresholds,
     muting: Muting,
+    reserves: Reserves,
     progress: ProgressLine,
 ) -> list[Outcome]:
     notes: list[str] = []
     try:
-        return replay_input(source, options, thresholds, notes, progress.show, muting)
+        return replay_input(source, options, thresholds, notes, progress.show, muting, reserves)
     finally:
         progress.clear()
         for note in notes:

@@ -3,6 +3,16 @@
 from headroom.core.facts.accelerators import NeuronCore, NeuronHostMemory
 from headroom.core.facts.command import WrappedCommand
 from headroom.core.facts.counts import DescriptorUse, TaskUse
+from headroom.core.facts.kubernetes import (
+    EvictionThresholds,
+    MountLimits,
+    NodeDisks,
+    PodEnded,
+    PodLimits,
+    PodMemory,
+    PodStorage,
+    WatchedBySidecar,
+)
 from headroom.core.facts.logs import LoggedErrors, SkippedLog
 from headroom.core.facts.memory import ContainerMemory, Membership, OomKills, Pressure
 from headroom.core.facts.models import KvCache, Load
@@ -15,18 +25,26 @@ Fact = (
     | DescriptorUse
     | DirectoryWrites
     | EndpointTraffic
+    | EvictionThresholds
     | IntakeCounts
     | KvCache
     | Load
     | LoggedErrors
     | Membership
+    | MountLimits
     | MountTable
     | NeuronCore
     | NeuronHostMemory
+    | NodeDisks
     | OomKills
+    | PodEnded
+    | PodLimits
+    | PodMemory
+    | PodStorage
     | Pressure
     | ProbedLimit
     | SkippedLog
     | TaskUse
+    | WatchedBySidecar
     | WrappedCommand
 )

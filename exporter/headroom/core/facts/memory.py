@@ -20,6 +20,7 @@ class OomKills:
 
     pool: PoolId
     count: int
+    whole_containers: bool = False  # Under `memory.oom.group`, one shortage kills and counts every process.
 
 
 @dataclass(frozen=True, slots=True)

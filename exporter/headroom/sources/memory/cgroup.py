@@ -6,14 +6,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from headroom.core.facts import Fact
+from headroom.core.facts.kubernetes import PodMemory
 from headroom.core.facts.memory import OomKills, Pressure
 from headroom.core.pods import PodContainer
-from headroom.core.pools import Pool, PoolId
+from headroom.core.pools import ALL_PODS, LEFT_BEHIND, Pool, PoolId
 from headroom.core.snapshot import Snapshot
+from headroom.core.units import MIB
 from headroom.sources.base import Reading, Source
 from headroom.sources.memory.cgroup_files import Cgroup, CgroupUsage
 
 REMOVAL_SECONDS = 0.05  # A cgroup loses its files just before its directory.
+MIN_LEFT_BEHIND_BYTES = 4 * MIB  # Less may come of reading a pod and its containers at different moments.
 
 
 @dataclass(slots=True)
@@ -23,6 +26,9 @@ class LimitedCgroup:
     chain: list[Cgroup]  # The limited cgroup, then its ancestors.
     below: list[Cgroup] = field(default_factory=list)  # Workers' own cgroups under it.
     container: PodContainer | None = None  # Known only on a node.
+    left_behind: int = 0  # On a node: files in its pod's memory-backed volumes, from earlier containers.
+    in_own_pod: bool = False  # The pod's own cgroup is hidden, so its limit comes as a `PodMemory`.
+    kills_whole_containers: bool = False
 
 
 class CgroupSource(Source):
@@ -35,36 +41,56 @@ class CgroupSource(Source):
         self.needed_at = 0.0
         self._kills: dict[str, int] = {}
         self._total_kills = 0
+        self._pod_kills: int | None = None  # On a node, as of the container's last reading.
 
     def read(self, latest: Snapshot) -> Reading:
         found = self.found
         try:
-            return self._measure(found)
+            return self._measure(found, latest)
         except (FileNotFoundError, ProcessLookupError):
             time.sleep(REMOVAL_SECONDS if Path(found.chain[0].directory).exists() else 0)
             if Path(found.chain[0].directory).exists():
                 raise
-            return Reading()  # Removed, with its container.
+            return self._last_kills(found)  # Removed, with its container.
 
-    def _measure(self, found: LimitedCgroup) -> Reading:
+    def _last_kills(self, found: LimitedCgroup) -> Reading:
+        """A killed container takes its counter with it, but in version 2 its pod's has risen too."""
+        if not self._kills or not found.container:
+            return Reading()
+        before, self._pod_kills = self._pod_kills, None
+        if before is not None:
+            with suppress(FileNotFoundError):
+                self._total_kills += max(0, found.chain[1].oom_kills() - before)
+        return Reading(facts=[OomKills(self.pool, self._total_kills, found.kills_whole_containers)])
+
+    def _measure(self, found: LimitedCgroup, latest: Snapshot) -> Reading:
         own, *above = found.chain
         usage = own.usage()
         limits = [(limit, usage) for limit in (own.limit(), usage.inherited_limit) if limit is not None]
         limits += [(limit, cgroup.usage()) for cgroup in above if (limit := cgroup.limit()) is not None]
         if not limits:
             return Reading()
+        available, parts = min(limit - shared.used for limit, shared in limits), _parts(usage)
+        left_behind = found.left_behind
+        for pod in latest.facts_of(PodMemory) if found.in_own_pod else ():
+            if self.pool in pod.room:
+                available, left_behind = min(available, pod.room[self.pool] - usage.used), pod.left_behind
+        if self.pool == ALL_PODS:
+            parts["active_cache"] = usage.active_cache
+        if left_behind:
+            parts[LEFT_BEHIND] = left_behind
         pool = Pool(
             self.pool,
             capacity=min(limit for limit, _ in limits),
             used=usage.used,
-            available=max(0, min(limit - shared.used for limit, shared in limits)),
-            parts=_parts(usage),
+            available=max(0, available),
+            parts=parts,
             info={"version": str(own.version)},
             container=found.container,
         )
         facts: list[Fact] = []
         with suppress(ValueError):  # Kernels before 4.13 keep no count.
-            facts.append(OomKills(self.pool, self._count_kills(found)))
+            facts.append(OomKills(self.pool, self._count_kills(found), found.kills_whole_containers))
         with suppress(OSError):  # Only version 2 has it, and only with psi=1.
             facts.append(Pressure(self.pool, *own.pressure()))
         return Reading(pools=[pool], facts=facts)
@@ -72,7 +98,9 @@ class CgroupSource(Source):
     def _count_kills(self, found: LimitedCgroup) -> int:
         """A running total, since version 1 counts in each cgroup below, and those come and go."""
         own = found.chain[0]
+        pod_kills = found.chain[1].oom_kills() if found.container and own.version == 2 else None
         counts = {own.path: own.oom_kills()}
+        self._pod_kills = pod_kills
         for cgroup in found.below if own.version == 1 else ():
             with suppress(FileNotFoundError):
                 counts[cgroup.path] = cgroup.oom_kills()
@@ -82,4 +110,4 @@ class CgroupSource(Source):
 
 
 def _parts(usage: CgroupUsage) -> dict[str, int]:
-    return {"shared": usage.shared, "reclaimable_cache": usage.cache}
+    return {"shared": usage.shared, "reclaimable_cache": usage.cache, "dirty": usage.dirty}

@@ -12,7 +12,8 @@ _V1_NO_LIMIT = 2**62  # Version 1 writes "no limit" as a number near 2^63.
 # Summed, not subtracted from the total: the files are read at different moments, and page cache moves
 # fast. The kernel keeps tmpfs and shared memory on the anonymous lists.
 _PINNED = (b"active_anon", b"inactive_anon", b"unevictable")
-_V2_KERNEL = (b"kernel_stack", b"pagetables", b"percpu", b"slab_unreclaimable", b"sock", b"vmalloc")
+# Before Linux 5.18 there is no `kernel`, which also holds what drivers allocate, such as CUDA managed memory.
+_V2_KERNEL = (b"kernel_stack", b"pagetables", b"percpu", b"slab_unreclaimable", b"vmalloc")
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +22,8 @@ class CgroupUsage:
     shared: int  # tmpfs and shared memory, which are part of `used`.
     cache: int  # Page cache, which is not.
     inherited_limit: int | None  # Version 1 tells of ancestors that a container cannot see.
+    active_cache: int = 0  # The part of the cache that the kubelet counts as taken.
+    dirty: int = 0  # The part that cannot be reclaimed until it has been written out.
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,13 +46,19 @@ class Cgroup:
         prefix = b"" if self.version == 2 else b"total_"
         used = sum(counter(text, prefix + key) for key in _PINNED)
         if self.version == 2:
-            used += sum(counter(text, key, 0) for key in _V2_KERNEL)
+            used += _kernel_memory(text)
+        dirty = (
+            (b"file_dirty", b"file_writeback") if self.version == 2 else (b"total_dirty", b"total_writeback")
+        )
+        active = counter(text, prefix + b"active_file")
         inherited = counter(text, b"hierarchical_memory_limit", _V1_NO_LIMIT)
         return CgroupUsage(
             used,
             shared=counter(text, prefix + b"shmem", 0),
-            cache=counter(text, prefix + b"active_file") + counter(text, prefix + b"inactive_file"),
+            cache=active + counter(text, prefix + b"inactive_file"),
             inherited_limit=inherited if inherited < _V1_NO_LIMIT else None,
+            active_cache=active,
+            dirty=sum(counter(text, key, 0) for key in dirty),
         )
 
     def oom_kills(self) -> int:
@@ -57,6 +66,13 @@ class Cgroup:
         return counter(
             self._read("memory.events" if self.version == 2 else "memory.oom_control"), b"oom_kill"
         )
+
+    def is_killed_as_one(self) -> bool:
+        """The kubelet sets this on each container under version 2."""
+        try:
+            return self._read("memory.oom.group").strip() == b"1"
+        except OSError:
+            return False
 
     def is_empty(self) -> bool:
         """A dead container's cgroup lingers for a while."""
@@ -75,6 +91,15 @@ class Cgroup:
             if error.errno == errno.ENODEV:  # The cgroup was removed between the open and the read.
                 raise FileNotFoundError(errno.ENOENT, "the cgroup has been removed", self.directory) from None
             raise
+
+
+def _kernel_memory(stat: bytes) -> int:
+    """What the kernel holds for a version 2 cgroup and cannot reclaim."""
+    if (total := counter(stat, b"kernel", -1)) >= 0:
+        held = max(0, total - counter(stat, b"slab_reclaimable", 0))
+    else:
+        held = sum(counter(stat, key, 0) for key in _V2_KERNEL)
+    return held + counter(stat, b"sock", 0)
 
 
 def parse_membership(text: bytes, controller: str = "memory") -> tuple[int, str] | None:

@@ -30,7 +30,8 @@ class CgroupsSource(Source):
     period = 2.0
     follows_workers = True
 
-    def __init__(self, proc: Path) -> None:
+    def __init__(self, proc: Path, in_pod: bool = False) -> None:
+        self._in_pod = in_pod
         self._proc = proc
         self._sources: dict[str, CgroupSource] = {}
         self._mounts: tuple[bytes, list[Mount]] = (b"", [])
@@ -68,7 +69,13 @@ class CgroupsSource(Source):
         for pool, cgroups in found.items():
             source = self._sources.setdefault(pool.name, CgroupSource(pool, cgroups))
             earlier = [c for c in source.found.below if c not in cgroups.below and Path(c.directory).exists()]
-            source.found, source.needed_at = LimitedCgroup(cgroups.chain, cgroups.below + earlier), now
+            source.needed_at = now
+            source.found = LimitedCgroup(
+                cgroups.chain,
+                cgroups.below + earlier,
+                in_own_pod=self._in_pod,
+                kills_whole_containers=cgroups.chain[0].is_killed_as_one(),
+            )
         self._sources = {k: s for k, s in self._sources.items() if now - s.needed_at < KEEP_EMPTY_SECONDS}
 
     def _find_chain(self, process: str, version: int, path: str) -> list[Cgroup]:

@@ -36,6 +36,8 @@ class HostSource(Source):
             capacity -= node.total
             available = min(capacity, max(available - node.available, 0))
         parts = {part: counter(meminfo, key) * KIB for part, key in _PARTS.items() if key in meminfo}
+        if b"Dirty:" in meminfo:
+            parts["dirty"] = (counter(meminfo, b"Dirty:") + counter(meminfo, b"Writeback:", 0)) * KIB
         pool = Pool(HOST_MEMORY, capacity, capacity - available, available, parts=parts)
 
         # Sandboxes lack the first, and kernels booted without psi=1 the second.

@@ -1,21 +1,33 @@
 """Every container on a Kubernetes node, in place of the cgroups of workers alone."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from headroom.config.node import Node
+from headroom.core.facts import Fact
+from headroom.core.facts.kubernetes import PodEnded, WatchedBySidecar
 from headroom.core.facts.memory import ContainerMemory, Membership
-from headroom.core.pools import PoolId
+from headroom.core.pods import PodContainer, PodName
+from headroom.core.pools import ALL_PODS, LEFT_BEHIND, Pool, PoolId
 from headroom.core.snapshot import Snapshot
 from headroom.sources.base import Reading, Source, SourceError
 from headroom.sources.containers import container_id, find_containers
-from headroom.sources.memory.cgroup import CgroupSource, LimitedCgroup
+from headroom.sources.memory.cgroup import MIN_LEFT_BEHIND_BYTES, CgroupSource, LimitedCgroup
 from headroom.sources.memory.cgroup_files import Cgroup
 
-ALL_PODS = PoolId("cgroup", "/kubepods")
+KEEP_ENDED_SECONDS = 10.0  # An ended container or pod is still reported, so that its end can be explained.
 MAX_DEPTH = 4  # Above the pods' cgroup, for a kubelet with --cgroup-root; and from there to a container.
+
+
+@dataclass(slots=True)
+class _Pod:
+    name: PodName
+    cgroup: Cgroup
+    seen_at: float  # When it last had a container.
+    shared: int = 0  # The tmpfs and shared memory of its containers.
 
 
 class NodeSource(Source):
@@ -25,38 +37,100 @@ class NodeSource(Source):
 
     def __init__(self, settings: Node, containers_dir: Path) -> None:
         self._root = settings.cgroup_dir
+        self._sidecar = settings.sidecar
         self._containers_dir = containers_dir
         self._sources: dict[PoolId, CgroupSource] = {}
+        self._pods: dict[str, _Pod] = {}  # By the directory of its cgroup.
+        self._ended: list[tuple[float, PodEnded]] = []
+        self._servers: set[PodContainer] = set()  # Containers that have had a worker.
 
     def read(self, latest: Snapshot) -> Reading:
         containers = find_containers(self._containers_dir)
         pods = self._pods_cgroup()
-        limited = {ALL_PODS: LimitedCgroup([pods])} if pods.limit() is not None else {}
+        limited = {}
+        if pods.limit() is not None:
+            limited[ALL_PODS] = LimitedCgroup([pods], kills_whole_containers=pods.version == 2)
         used: dict[str, int] = {}
+        for known in self._pods.values():
+            known.shared = 0
         for identifier, container, pod in _containers(pods, pods, MAX_DEPTH):
             # A pod's pause container has no log, and holds nothing.
             if owner := containers.get(identifier):
                 name = str(owner)
                 with suppress(FileNotFoundError):
-                    size = container.usage().used
+                    usage = container.usage()
+                    known = self._pods.setdefault(pod.directory, _Pod(owner.pod_name, pod, latest.time))
+                    known.seen_at, known.shared = latest.time, known.shared + usage.shared
                     # After a restart, the dead container's empty cgroup may linger beside the new one's.
-                    if size >= used.get(name, 0):
-                        used[name] = size
+                    if usage.used >= used.get(name, 0):
+                        used[name] = usage.used
                         if container.limit() is not None or pod.limit() is not None:
-                            limited[PoolId("cgroup", name)] = LimitedCgroup([container, pod], container=owner)
+                            limited[PoolId("cgroup", name)] = LimitedCgroup(
+                                [container, pod],
+                                container=owner,
+                                kills_whole_containers=container.is_killed_as_one(),
+                            )
 
-        self._sources = {
-            pool: self._sources.get(pool) or CgroupSource(pool, found) for pool, found in limited.items()
-        }
-        for pool, found in limited.items():
-            self._sources[pool].found = found
+        ended = self._note_ended_pods(latest.time)
+        pod_pools = self._pod_pools(limited)
+        self._update_sources(limited, latest.time)
         members = {}
         for worker in latest.workers:
             own = PoolId("cgroup", name := str(worker.container or ""))
             if own in limited or (name in used and ALL_PODS in limited):
                 members[worker.pid] = own if own in limited else ALL_PODS
         memory = ContainerMemory(used, {str(owner): owner for owner in containers.values()})
-        return Reading(facts=[Membership(members), memory], children=list(self._sources.values()))
+        facts: list[Fact] = [Membership(members), memory, *ended, self._watched_by_sidecar(latest, used)]
+        return Reading(pools=pod_pools, facts=facts, children=list(self._sources.values()))
+
+    def _update_sources(self, limited: dict[PoolId, LimitedCgroup], now: float) -> None:
+        for pool, found in limited.items():
+            source = self._sources.get(pool) or self._sources.setdefault(pool, CgroupSource(pool, found))
+            source.found, source.needed_at = found, now
+        self._sources = {k: s for k, s in self._sources.items() if now - s.needed_at < KEEP_ENDED_SECONDS}
+
+    def _note_ended_pods(self, now: float) -> list[PodEnded]:
+        """A pod's cgroup outlasts its containers' restarts, and goes when the pod has ended."""
+        for directory, pod in list(self._pods.items()):
+            if pod.seen_at != now and not os.path.exists(directory):
+                del self._pods[directory]
+                self._ended.append((now, PodEnded(pod.name, pod.seen_at)))
+                self._servers = {each for each in self._servers if each.pod_name != pod.name}
+        self._ended = [(time, fact) for time, fact in self._ended if now - time < KEEP_ENDED_SECONDS]
+        return [fact for _, fact in self._ended]
+
+    def _pod_pools(self, limited: dict[PoolId, LimitedCgroup]) -> list[Pool]:
+        """A pod's own limit says no more than its containers' do, until one leaves files in memory."""
+        pools, left_behind = [], {}
+        for directory, pod in self._pods.items():
+            with suppress(FileNotFoundError):
+                if (limit := pod.cgroup.limit()) is None:
+                    continue
+                usage = pod.cgroup.usage()
+                if (left := usage.shared - pod.shared) >= max(MIN_LEFT_BEHIND_BYTES, limit // 100):
+                    left_behind[directory] = left
+                    pools.append(
+                        Pool(
+                            PoolId("cgroup", f"{pod.name}:memory"),
+                            limit,
+                            usage.used,
+                            max(0, limit - usage.used),
+                            parts={"shared": usage.shared, LEFT_BEHIND: left},
+                            alerted_by="another_pool",
+                        )
+                    )
+        for found in limited.values():
+            found.left_behind = left_behind.get(found.chain[-1].directory, 0)
+        return pools
+
+    def _watched_by_sidecar(self, latest: Snapshot, running: Container[str]) -> WatchedBySidecar:
+        """A sidecar watches only the containers of servers, and only while it runs."""
+        if not self._sidecar:
+            return WatchedBySidecar(frozenset())
+        self._servers.update(worker.container for worker in latest.workers if worker.container)
+        return WatchedBySidecar(
+            frozenset(each for each in self._servers if f"{each.pod_name}/{self._sidecar}" in running)
+        )
 
     def _pods_cgroup(self) -> Cgroup:
         version = 2 if (self._root / "cgroup.controllers").exists() else 1

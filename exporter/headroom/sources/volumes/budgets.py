@@ -26,7 +26,8 @@ class BudgetSource(Source):
 
     deadline = 120.0
 
-    def __init__(self, budget: Budget, patience_seconds: float = math.inf) -> None:
+    def __init__(self, budget: Budget, patience_seconds: float = math.inf, in_pod: bool = False) -> None:
+        self._in_pod = in_pod
         self._path = os.path.abspath(budget.path)
         self._size = int(budget.size)
         self.name = BUDGET_PREFIX + printable(self._path)
@@ -68,6 +69,7 @@ class BudgetSource(Source):
             max(0, self._size - used),
             info={"path": self._path},
             budget_directory=printable(self._path),
+            eviction="sizeLimit" if self._in_pod else None,
         )
         if self.period <= SLOW_PERIOD_SECONDS:
             return Reading(pools=[pool])

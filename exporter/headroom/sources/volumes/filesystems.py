@@ -36,6 +36,8 @@ _SYSTEM_POINTS = (
     "/var/lib/kubelet/pods/*",
     "/var/lib/kubelet/plugins/*",
 )
+# What the kubelet mounts into a container from its own directory, wherever that is.
+_KUBELET_FILES = re.compile(r"/pods/[^/]+/(?:etc-hosts$|containers/|volumes/kubernetes\.io~empty-dir/)")
 _SAME_FREE_SPACE_RATIO = 0.001  # Of capacity: what a busy disk may move between two calls.
 
 
@@ -57,6 +59,16 @@ def is_storage(mount: Mount, exclude: Sequence[str]) -> bool:
     if _NOT_STORAGE.fullmatch(mount.fstype):
         return False
     return not any(fnmatchcase(mount.point, pattern) for pattern in (*_SYSTEM_POINTS, *exclude))
+
+
+def holds_pods(group: Sequence[View]) -> bool:
+    """Whether a filesystem is the kubelet's nodefs."""
+    return any(_KUBELET_FILES.search(view.mount.root) for view in group)
+
+
+def holds_images(group: Sequence[View]) -> bool:
+    """Whether a filesystem is the kubelet's imagefs, given that headroom is in a container."""
+    return any(view.mount.point == "/" and not view.root for view in group)
 
 
 def group_by_filesystem(views: Iterable[View]) -> list[list[View]]:

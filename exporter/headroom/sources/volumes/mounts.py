@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from headroom.core.facts.kubernetes import MountLimits
 from headroom.core.facts.volumes import MountTable
 from headroom.core.pools import Pool, PoolId
 from headroom.core.snapshot import Snapshot
@@ -104,7 +105,10 @@ def volume_of(path: str | Path, snapshot: Snapshot, pid: int | None = None) -> P
     table = next((t for t in tables if pid in t.pids), None) or next((t for t in tables if not t.pids), None)
     above = list(ancestors(os.path.normpath(path)))
     candidates: list[PoolId | None] = [PoolId("volume", BUDGET_PREFIX + directory) for directory in above]
-    if table:
-        candidates.append(next((table.pools[point] for point in above if point in table.pools), None))
+    if table and (point := next((point for point in above if point in table.pools), None)):
+        candidates.append(table.pools[point])
+        for limits in snapshot.facts_of(MountLimits):
+            if pid in limits.pids or not (table.pids or limits.pids):
+                candidates += limits.pools.get(point, ())
     pools = [snapshot.pools[pool] for pool in candidates if pool and pool in snapshot.pools]
     return min(pools, key=lambda pool: pool.available, default=None)

@@ -5,21 +5,33 @@ from collections import defaultdict
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from headroom.config.volumes import Volumes
+from headroom.core.facts import Fact
+from headroom.core.facts.kubernetes import NodeDisks
 from headroom.core.facts.volumes import MountTable
 from headroom.core.pods import PodContainer
 from headroom.core.pools import Pool, PoolId, Unit
+from headroom.core.reserve import Reserve, with_reserve
 from headroom.core.snapshot import Snapshot
 from headroom.core.text import printable
 from headroom.core.workers import Worker
 from headroom.sources import procfs
 from headroom.sources.base import Reading, Source
-from headroom.sources.volumes.filesystems import LOCAL_TYPES, View, group_by_filesystem, is_storage
+from headroom.sources.volumes.filesystems import (
+    LOCAL_TYPES,
+    View,
+    group_by_filesystem,
+    holds_images,
+    holds_pods,
+    is_storage,
+)
 from headroom.sources.volumes.mounts import Mount, ancestors, parse_mountinfo, read_mountinfo
 
 MAX_VOLUMES = 256
 MAX_LINKS = 40  # As in the kernel.
+NODE_PREFIX = "node:"  # In a pod, the node's disks are named so that alerts on them can be grouped by node.
 
 
 class VolumeSource(Source):
@@ -27,6 +39,7 @@ class VolumeSource(Source):
         self.name = f"volume:{pool_name}"
         self.view = view
         self.container: PodContainer | None = None
+        self.reserves: dict[Unit, Reserve] = {}
         self._pool_name = pool_name
         self._proc = proc
         self._filesystem_id: int | None = None
@@ -70,7 +83,17 @@ class VolumeSource(Source):
             for unit, total, free, available, scale in counts
             if total > 0  # Zero means that the filesystem keeps no such count.
         ]
-        return Reading(pools=pools)
+        return self._less_reserves(pools) if self.reserves else Reading(pools=pools)
+
+    def _less_reserves(self, pools: list[Pool]) -> Reading:
+        notes = []
+        for index, pool in enumerate(pools):
+            if reserve := self.reserves.get(pool.id.unit):
+                if reserve.amount < pool.capacity:
+                    pools[index] = with_reserve(pool, reserve.of(pool.capacity))
+                else:
+                    notes.append("its reserve is left out, since that is more than it holds in all")
+        return Reading(pools=pools, notes=notes)
 
     def _is_mounted(self, view: View) -> bool:
         process = os.path.dirname(view.root) or f"{self._proc}/self"
@@ -95,8 +118,10 @@ class VolumesSource(Source):
     period = 2.0
     follows_workers = True
 
-    def __init__(self, proc: Path, settings: Volumes) -> None:
+    def __init__(self, proc: Path, settings: Volumes, place: Literal["pod", "node"] | None = None) -> None:
+        """`place` says which of the two headroom watches, if it runs under a kubelet."""
         self._proc = proc
+        self._place = place
         self._settings = settings
         self._seen: tuple[list[_Namespace], list[str]] | None = None
         self._reading = Reading()
@@ -157,18 +182,36 @@ class VolumesSource(Source):
         volumes: dict[str, VolumeSource] = {}
         pool_of_device: dict[str, PoolId] = {}
         containers = {space.owner: space.container for space in namespaces}
+        nodefs = imagefs = None
         for group in groups[:MAX_VOLUMES]:
             view = group[0]
             name, container = _name_pool(view, [containers[member.owner] for member in group], volumes)
+            is_nodefs = self._place is not None and nodefs is None and holds_pods(group)
+            is_imagefs = self._place is not None and holds_images(group)
+            if (is_nodefs or is_imagefs) and self._place == "pod":
+                name = NODE_PREFIX + name
+            nodefs, imagefs = name if is_nodefs else nodefs, name if is_imagefs else imagefs
             volumes[name] = self._volumes.get(name) or VolumeSource(name, view, self._proc)
             volumes[name].view, volumes[name].container = view, container
+            volumes[name].reserves = self._reserves_of(name)
             pool_of_device |= {member.mount.device: PoolId("volume", name) for member in group}
         self._volumes = volumes
-        facts = [
+        facts: list[Fact] = [
             MountTable(space.pids, {point: pool_of_device.get(m.device) for point, m in mounts.items()})
             for space, mounts in tables
         ]
+        if self._place:
+            facts.append(NodeDisks(nodefs, imagefs))
         return Reading(facts=facts, notes=notes, children=list(volumes.values()))
+
+    def _reserves_of(self, name: str) -> dict[Unit, Reserve]:
+        """Under a kubelet the general reserve is its threshold, which `sources.kubernetes` applies."""
+        units: tuple[Unit, ...] = ("bytes", "inodes")
+        found = {
+            unit: self._settings.reserve_of(PoolId("volume", name, unit), by_name_only=bool(self._place))
+            for unit in units
+        }
+        return {unit: reserve for unit, reserve in found.items() if reserve}
 
 
 def _name_pool(

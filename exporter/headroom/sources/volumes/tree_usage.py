@@ -6,7 +6,7 @@ import time
 from array import array
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from headroom.sources.base import SourceError
@@ -17,6 +17,8 @@ MAX_OPEN_DIRECTORIES = 16
 MAX_DEFERRED_BYTES = 2 * 1024 * 1024  # Of paths, of the directories that lie deeper than that.
 _BLOCK_BYTES = 512
 _BUCKETS = 4093  # A prime, since some filesystems number their inodes in strides.
+
+Listing = Callable[[str], Iterator[tuple[str, os.stat_result]]]
 
 
 class InodeSet:
@@ -43,9 +45,10 @@ class InodeSet:
 class UsageCount:
     """One count, which can be paused. A hard-linked file counts once, and other filesystems not at all."""
 
-    def __init__(self, top: str) -> None:
+    def __init__(self, top: str, listing: Listing | None = None) -> None:
+        """`listing` gives those of a directory's entries that count."""
         root = os.stat(top)
-        self._entries = _walk(top, root.st_dev)
+        self._entries = _walk(top, root.st_dev, listing or _entries)
         self._blocks = root.st_blocks
         self._linked = InodeSet()
 
@@ -76,15 +79,15 @@ def _too_many(what: str) -> SourceError:
     return SourceError(f"more than {what}, which is the most that a budget may hold")
 
 
-def _walk(top: str, device: int) -> Iterator[os.stat_result]:
+def _walk(top: str, device: int, listing: Listing) -> Iterator[os.stat_result]:
     """Depth first, so that a million directories are never waiting in memory."""
-    listings, count = [_entries(top)], 0
+    listings, count = [listing(top)], 0
     deferred: list[str] = []
     deferred_bytes = 0
     while listings or deferred:
         if not listings:
             deferred_bytes -= len(deferred[-1])
-            listings.append(_entries(deferred.pop()))
+            listings.append(listing(deferred.pop()))
         for path, status in listings[-1]:
             if (count := count + 1) > MAX_ENTRIES:
                 raise _too_many(f"{MAX_ENTRIES:,} files")
@@ -93,7 +96,7 @@ def _walk(top: str, device: int) -> Iterator[os.stat_result]:
             elif status.st_dev == device:
                 yield status
                 if len(listings) < MAX_OPEN_DIRECTORIES:
-                    listings.append(_entries(path))
+                    listings.append(listing(path))
                     break
                 deferred.append(path)
                 if (deferred_bytes := deferred_bytes + len(path)) > MAX_DEFERRED_BYTES:

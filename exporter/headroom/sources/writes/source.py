@@ -27,7 +27,12 @@ class WritesSource(Source):
         self._searches: dict[str, VolumeSearch] = {}
 
     def read(self, latest: Snapshot) -> Reading:
-        pools = {key: pool for key, pool in latest.pools.items() if key.kind == "volume"}
+        # What counts a pod's storage says itself where that is growing.
+        pools = {
+            key: pool
+            for key, pool in latest.pools.items()
+            if key.kind == "volume" and (pool.info or not pool.is_pod_limit)
+        }
         self._marks = {key: mark for key, mark in self._marks.items() if key in pools}
         self._falls = {
             key: fall.followed_by(latest.time, pool.available)

@@ -15,6 +15,7 @@ from headroom.tools.replay.options import ReadOptions
 from headroom.tools.replay.outcome import Outcome, replay_series
 from headroom.tools.replay.prometheus import Prometheus, QueryInput
 from headroom.tools.replay.recording import Recording
+from headroom.tools.replay.reserves import Reserves
 from headroom.tools.replay.series import join_series
 
 
@@ -42,12 +43,15 @@ def replay_input(
     notes: list[str],
     show_progress: Callable[[str, float], None] = lambda doing, share: None,
     muting: Muting | None = None,
+    reserves: Reserves | None = None,
 ) -> list[Outcome]:
     """The outcome of each series. What was skipped or guessed is added to `notes`, even if reading fails."""
     with closing(Recording()) as recording:
         try:
             source.read(recording, partial(show_progress, f"reading {source.name}"))
             joined = join_series(recording, options)
+            if reserves:
+                joined = [reserves.apply(one, options.kind, recording.notes) for one in joined]
 
             def advance(index: int, share: float) -> None:
                 show_progress(f"replaying {source.name}", (index + share) / len(joined))

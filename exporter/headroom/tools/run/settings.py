@@ -6,13 +6,29 @@ from typing import NoReturn
 
 from msgspec.structs import replace
 
+from headroom.alerts.muting import Muting
 from headroom.config.convert import SettingError
 from headroom.config.delivery import Delivery, Receiver
 from headroom.config.load import add_flags, from_flags_alone, usable_from_args
+from headroom.config.mute import Mute
 from headroom.config.schema import Config, parse_address
 from headroom.core.errors import InputError
+from headroom.core.snapshot import Snapshot
+from headroom.sources.base import Reading, Source, SourceError
 
 LOOPBACK = ("127.0.0.1", "::1", "localhost")
+
+
+class BadSettings(Source):
+    """A source that is always down, so that an alert and `headroom status` keep showing bad settings."""
+
+    name = "settings"
+
+    def __init__(self, faults: list[str]) -> None:
+        self._faults = faults
+
+    def read(self, latest: Snapshot) -> Reading:
+        raise SourceError(f"correct this and restart: {'; '.join(self._faults)}")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -55,7 +71,18 @@ def usable_settings(flags: Sequence[str]) -> tuple[Config, list[str]]:
         name: tuple(_usable_receivers(config.delivery, name, faults))
         for name in ("alertmanagers", "webhooks", "slack")
     }
-    return replace(config, delivery=replace(config.delivery, **receivers)), faults
+    mute = tuple(_usable_mutes(config.mute, faults))
+    return replace(config, delivery=replace(config.delivery, **receivers), mute=mute), faults
+
+
+def _usable_mutes(mutes: Sequence[Mute], faults: list[str]) -> Iterator[Mute]:
+    for index, mute in enumerate(mutes):
+        try:
+            Muting([mute])
+        except InputError as error:
+            faults.append(str(error).replace("mute[0]", f"mute[{index}]", 1))
+        else:
+            yield mute
 
 
 def _may_hide_web_config(error: InputError) -> bool:

@@ -13,25 +13,13 @@ from headroom.core.facts.command import WrappedCommand
 from headroom.core.snapshot import Snapshot
 from headroom.core.text import printable
 from headroom.daemon.loop import Daemon
-from headroom.sources.base import Reading, Source, SourceError
-from headroom.tools.run.settings import flag_parser, usable_settings
+from headroom.sources.base import Reading, Source
+from headroom.tools.run.settings import BadSettings, flag_parser, usable_settings
 from headroom.tools.run.source import CommandSource
 
 UNSEARCHED_OUTPUT = "output to this terminal is not searched for errors; add `2>&1 | cat` to have it searched"
 
 log = logging.getLogger("headroom.run")
-
-
-class _BadSettings(Source):
-    """A source that is always down, so that an alert and `headroom status` keep showing bad settings."""
-
-    name = "settings"
-
-    def __init__(self, faults: list[str]) -> None:
-        self._faults = faults
-
-    def read(self, latest: Snapshot) -> Reading:
-        raise SourceError(f"correct this and restart: {'; '.join(self._faults)}")
 
 
 class _UnsearchedOutput(Source):
@@ -48,7 +36,7 @@ def watch(command: WrappedCommand, flags: list[str], output_searched: bool = Tru
     config, faults = usable_settings(flags)
     workers = msgspec.structs.replace(config.workers, pids=(command.pid, *config.workers.pids))
     source = CommandSource(command)
-    sources: list[Source] = [source, _BadSettings(faults)] if faults else [source]
+    sources: list[Source] = [source, BadSettings(faults)] if faults else [source]
     if not output_searched:
         sources.append(_UnsearchedOutput())
     daemon = Daemon(msgspec.structs.replace(config, workers=workers), sources)

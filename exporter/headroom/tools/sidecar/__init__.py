@@ -1,0 +1,1 @@
+"""`headroom sidecar`: the daemon, under a supervisor that outlives its faults."""
