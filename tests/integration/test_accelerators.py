@@ -7,7 +7,7 @@ from headroom.core.units import GIB, MIB
 from rigs.amdgpu import AmdGpu
 from rigs.daemon import headroom
 from rigs.neuron import NeuronMonitor, NeuronSysfs, report
-from rigs.nvml import NOT_SUPPORTED, Gpu, Nvml
+from rigs.nvml import NOT_SUPPORTED, UNKNOWN, Gpu, Nvml
 from rigs.prometheus import promtool_check_metrics
 
 
@@ -126,15 +126,20 @@ def test_status_sees_both_without_a_daemon(tmp_path):
 
 
 @pytest.mark.extended
-def test_an_error_from_a_gpu_that_fell_off_the_bus_is_not_an_oom(tmp_path, serve):
+@pytest.mark.parametrize("takes_the_driver_down", [False, True])
+def test_an_error_from_a_gpu_that_fell_off_the_bus_is_not_an_oom(tmp_path, serve, takes_the_driver_down):
     nvml, log = Nvml(tmp_path, Gpu(used=15 * GIB)), tmp_path / "server.log"
     log.touch()
     daemon = serve("--error-log", log, env=nvml.env)
     daemon.wait_for(lambda: used(daemon, "gpu", "0"), "the GPU")
 
     nvml.raise_xid(0, 79)
+    daemon.wait_for(lambda: "Xid 79" in daemon.get("/api/v1/status")[1], "the note")
     nvml.update(0, fault="removed")
     daemon.wait_for(lambda: "nvidia:0" in sources_down(daemon), "the loss")
+    if takes_the_driver_down:
+        nvml.fail_init(UNKNOWN)
+        daemon.wait_for(lambda: "nvidia" in sources_down(daemon), "a restart of NVML to fail")
     log.write_text("RuntimeError: CUDA error: out of memory\n")
 
     [failure] = daemon.wait_for(lambda: daemon.status()["failures"], "the report")

@@ -276,9 +276,9 @@ def test_an_xid_is_noted_for_ten_minutes_and_outlasts_a_restart_of_nvml(tmp_path
     nvml.raise_xid(1, 79)
     nvml.update(1, fault="lost")
     for time in (1, 2, 30):
-        assert read(time)["nvidia"]["notes"] == "GPU 1 reported Xid 79 (fallen off the bus)"
+        assert read(time)["nvidia:faults"]["notes"] == "GPU 1 reported Xid 79 (fallen off the bus)"
 
     nvml.raise_xid(0, 999)
-    assert "GPU 0 reported Xid 999" in read(31)["nvidia"]["notes"]
-    assert read(700)["nvidia"]["notes"] == ""
+    assert "GPU 0 reported Xid 999" in read(31)["nvidia:faults"]["notes"]
+    assert read(700)["nvidia:faults"]["notes"] == ""
     assert nvml.calls().count("nvmlEventSetCreate") == nvml.calls().count("nvmlEventSetFree") + 1 > 1

@@ -77,8 +77,8 @@ class FaultWatch:
         with self._lock:
             self._lost.pop(number, None)
 
-    def read(self, now: float) -> list[GpuFault]:
-        """The Xids of the last `KEEP_SECONDS`, and the GPUs that are lost. Never waits for an event."""
+    def poll(self, now: float) -> None:
+        """Take the events that have come, without waiting for any."""
         for _ in range(MAX_EVENTS_PER_READ if self._number_at else 0):
             try:
                 event = pynvml.nvmlEventSetWait_v2(self._event_set, 0)
@@ -86,6 +86,9 @@ class FaultWatch:
                 break
             if (number := self._number_at.get(_address(event.device))) is not None:
                 self._record(number, event.eventData, now)
+
+    def current(self, now: float) -> list[GpuFault]:
+        """The Xids of the last `KEEP_SECONDS`, and the GPUs that are lost."""
         recent = [fault for fault in self._xids.values() if now - fault.time < KEEP_SECONDS]
         with self._lock:
             return [*recent, *self._lost.values()]

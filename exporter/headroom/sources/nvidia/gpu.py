@@ -174,6 +174,22 @@ class GpuSource(Source):
         return Reading(holdings=holdings, notes=[f"some {unknown}: the driver gives no size"] * withheld)
 
 
+class FaultSource(Source):
+    """Reports the GPUs' faults. It stays up while they or the driver are down, which is when they matter."""
+
+    name = "nvidia:faults"
+
+    def __init__(self, driver: Driver) -> None:
+        self._driver = driver
+
+    def read(self, latest: Snapshot) -> Reading:
+        with suppress(SourceError), self._driver.in_use():
+            self._driver.faults.poll(latest.time)
+        faults = self._driver.faults.current(latest.time)
+        notes = [f"GPU {fault.device} reported {fault.description}" for fault in faults if not fault.is_lost]
+        return Reading(facts=faults, notes=notes)
+
+
 def _in_mig_mode(gpu: Handle) -> bool:
     try:
         current, _pending = pynvml.nvmlDeviceGetMigMode(gpu)

@@ -73,7 +73,7 @@ class NvidiaSource(Source):
 
         # These import pynvml, which takes 4 MiB.
         from headroom.sources.nvidia.driver import Driver, DriverNotLoadedError
-        from headroom.sources.nvidia.gpu import GpuSource
+        from headroom.sources.nvidia.gpu import FaultSource, GpuSource
 
         driver = self._driver = self._driver or Driver()
         try:
@@ -86,10 +86,8 @@ class NvidiaSource(Source):
         # The list never shrinks: a GPU that drops out of the count is down, not absent.
         for number in range(len(self._gpus), driver.count):
             self._gpus.append(GpuSource(driver, number, self._allotted, self._nodes))
-        self.period = 0.0  # So that a fault is known no later than the error that it makes a server print.
-        faults = driver.faults.read(latest.time)
-        notes = [f"GPU {fault.device} reported {fault.description}" for fault in faults if not fault.is_lost]
-        return Reading(children=tuple(self._gpus), facts=faults, notes=notes)
+        # Last, so that a sample which loses a GPU also has the fault.
+        return Reading(children=(*self._gpus, FaultSource(driver)) if self._gpus else ())
 
     def _report_absent(self, latest: Snapshot, notes: list[str]) -> Reading:
         self._absent, self._absent_until = Reading(notes=notes), latest.time + ABSENT_RETRY_SECONDS

@@ -51,7 +51,7 @@ def check_nvidia(view: MachineView) -> Iterator[Result]:
     sys_root = view.config.paths.sys
     cards, errors = count_pci_devices(sys_root, _PCI_ID), view.errors("nvidia")
     pools = [p.id.name for p in view.snapshot.pools.values() if p.id.kind == "gpu" and "vendor" not in p.info]
-    answering = [name for name in view.snapshot.sources if name.startswith("nvidia:")]
+    answering = [name for name in view.snapshot.sources if re.fullmatch("nvidia:[0-9]+", name)]
     if pools:
         yield Result("ok", f"GPU {some(pools)}")
     yield from (_of_gpu(view, note) for note in view.notes("nvidia:"))
