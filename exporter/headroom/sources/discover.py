@@ -58,7 +58,7 @@ class DaemonSources:
 def _pool_recipes(config: Config, budget_patience_seconds: float = math.inf) -> Iterator[Recipe]:
     paths, containers = config.paths, config.node.containers_dir
     place: Literal["pod", "node"] | None = "node" if containers else "pod" if config.pod.enabled else None
-    yield partial(HostSource, paths.proc)
+    yield partial(HostSource, paths.proc, paths.sys)
     yield partial(WorkersSource, paths.proc, config.workers, containers)
     if containers:
         yield partial(NodeSource, config.node, containers)
