@@ -158,6 +158,7 @@ def test_a_worker_on_an_integrated_gpu_is_charged_once_to_the_host(tmp_path, ser
 
     daemon.wait_for(lambda: GIB < share() < GIB + 16 * MIB, "the share")
     assert daemon.samples("headroom_capacity_bytes", kind="gpu") == []
+    assert daemon.status()["workers"][0]["devices"] == {"integrated GPU": GIB}
 
 
 @pytest.mark.extended

@@ -14,6 +14,7 @@ from headroom.analysis.forecast import Outlook
 from headroom.analysis.report import Report
 from headroom.analysis.requests import RequestsView
 from headroom.analysis.sizing.advice import PoolSize
+from headroom.core.facts.accelerators import UnifiedMemory
 from headroom.core.findings import Easing
 from headroom.core.pools import HOST_MEMORY, Pool, PoolId
 from headroom.core.snapshot import Snapshot
@@ -189,6 +190,8 @@ def _easing(pool: Pool, outlook: Outlook, report: Report) -> Easing | None:
 
 
 def _worker(worker: Worker, snapshot: Snapshot) -> WorkerStatus:
+    beyond_rss = snapshot.shares.get(HOST_MEMORY, {}).get(worker.name, 0) - worker.rss
+    is_unified = beyond_rss > 0 and snapshot.facts_of(UnifiedMemory)
     return WorkerStatus(
         name=worker.name,
         server=worker.server,
@@ -200,7 +203,8 @@ def _worker(worker: Worker, snapshot: Snapshot) -> WorkerStatus:
             str(pool): shares[worker.name]
             for pool, shares in snapshot.shares.items()
             if pool not in (HOST_MEMORY, worker.cgroup) and worker.name in shares
-        },
+        }
+        | ({"integrated GPU": beyond_rss} if is_unified else {}),
     )
 
 
