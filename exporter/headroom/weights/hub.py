@@ -10,10 +10,11 @@ from headroom.core.errors import InputError
 from headroom.core.weights import Format, Model
 from headroom.weights.assembly import assemble
 from headroom.weights.errors import MalformedError
-from headroom.weights.files import Content, File, format_of, is_parsed, no_content, parse
+from headroom.weights.files import CONFIGURATION, Content, File, format_of, is_parsed, no_content, parse
 from headroom.weights.selection import select
 
 _PARALLEL_READS = 16
+_USUAL_FILES = (CONFIGURATION, "model.safetensors")
 _OTHER_FRAMEWORKS = (".h5", ".msgpack", ".ot", ".tflite", ".mlmodel", ".bin", ".pt", ".pth")
 
 
@@ -34,15 +35,18 @@ def read_hub_model(
     hub_id: str, cached: Path, *, revision: str = "main", prefer: Format | None = None
 ) -> Model:
     """Read a model by its Hub id. What is in `cached`, its folder in the local cache, counts as arrived."""
-    from headroom.weights.hub_client import HubError, HubRepository  # A local model needs no TLS.
+    from headroom.weights.hub_client import FIRST_BLOCK_BYTES, HubError, HubRepository  # TLS is slow to load.
 
     pool = ThreadPoolExecutor(_PARALLEL_READS)
     try:
         repository = HubRepository(hub_id, revision, os.environ)
+        # Most models have these, so asking for them beside the listing saves a round trip.
+        early = {name: pool.submit(repository.read, name, 0, FIRST_BLOCK_BYTES) for name in _USUAL_FILES}
         listed = {entry.path: entry for entry in repository.files()}
 
         def read(name: str) -> Content:
-            return parse(name, repository.open(listed[name]), listed[name].size)
+            first_block = early[name].result() if name in early else b""
+            return parse(name, repository.open(listed[name], first_block), listed[name].size)
 
         files = _downloaded([File(name, entry.size, no_content) for name, entry in listed.items()], prefer)
         reading = [

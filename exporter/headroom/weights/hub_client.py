@@ -30,7 +30,7 @@ _RETRY_SECONDS = (0.5, 2.0)
 _MAX_REDIRECTS = 8
 _MAX_PAGES = 1000
 _MAX_TOKEN_BYTES = 8 * KIB
-_FIRST_BLOCK_BYTES = 256 * KIB  # Holds the header of most shards.
+FIRST_BLOCK_BYTES = 256 * KIB  # Holds the header of most shards.
 _LARGEST_BLOCK_BYTES = 8 * MIB
 _PASSING_STATUSES = (429, 500, 502, 503, 504)
 _NEXT_PAGE = re.compile(r'<([^<>]{1,8192})>; {0,8}rel="next"')
@@ -155,23 +155,23 @@ class HubRepository:
                 return
         raise MalformedError(f"holds more than {MAX_FILES:,} files")
 
-    def read(self, entry: HubEntry, start: int, length: int) -> bytes:
-        url = f"{self._endpoint}/{self._id}/resolve/{self._revision}/{quote(entry.path)}"
+    def read(self, path: str, start: int, length: int) -> bytes:
+        url = f"{self._endpoint}/{self._id}/resolve/{self._revision}/{quote(path)}"
         answer = self._get(url, {"Range": f"bytes={start}-{start + length - 1}"}, length)
         if start and answer.status != HTTPStatus.PARTIAL_CONTENT:
             raise HubError("it does not serve parts of files")
         return answer.body
 
-    def open(self, entry: HubEntry) -> IO[bytes]:
-        return io.BufferedReader(_RemoteFile(self, entry))
+    def open(self, entry: HubEntry, first_block: bytes) -> IO[bytes]:
+        return io.BufferedReader(_RemoteFile(self, entry, first_block))
 
 
 class _RemoteFile(io.RawIOBase):
     """Fetches a block at a time. Blocks grow while it is read in order, to save requests."""
 
-    def __init__(self, repository: HubRepository, entry: HubEntry) -> None:
+    def __init__(self, repository: HubRepository, entry: HubEntry, first_block: bytes) -> None:
         self._repository, self._entry = repository, entry
-        self._position, self._start, self._block = 0, 0, b""
+        self._position, self._start, self._block = 0, 0, first_block
 
     def readable(self) -> bool:
         return True
@@ -188,8 +188,8 @@ class _RemoteFile(io.RawIOBase):
             return 0
         if not 0 <= (offset := self._position - self._start) < len(self._block):
             grown = min(4 * len(self._block), _LARGEST_BLOCK_BYTES) if offset == len(self._block) else 0
-            length = min(left, max(grown, _FIRST_BLOCK_BYTES))
-            self._block = self._repository.read(self._entry, self._position, length)
+            length = min(left, max(grown, FIRST_BLOCK_BYTES))
+            self._block = self._repository.read(self._entry.path, self._position, length)
             self._start, offset = self._position, 0
         view = memoryview(buffer)
         data = self._block[offset : offset + len(view)]

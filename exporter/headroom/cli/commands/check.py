@@ -15,6 +15,8 @@ Exit status: 0 if it fits or is tight; 1 if it does not fit, or is tight with --
 """
 
 import argparse
+import atexit
+import gc
 import io
 import json
 import os
@@ -134,6 +136,7 @@ def run(args: argparse.Namespace) -> int:
         raise InputError("give --manifest or a command, not both")
     if args.only and args.manifest is None:
         raise InputError("--only needs --manifest")
+    atexit.register(gc.freeze)  # Python would search every module for garbage before it exits.
     checker = Checker(
         CheckOptions(**{name: getattr(args, name) for name in OPTION_PARSERS}), _open_with_progress
     )

@@ -67,7 +67,9 @@ def _sample(config: Config) -> Snapshot:
     from headroom.sources.sampler import sample_once  # Slow, so it too is done while the model is read.
 
     # With no workers to follow, the only cgroup and mounts found are this process's own.
-    return sample_once(msgspec.structs.replace(config, disable=(*config.disable, "workers")))
+    return sample_once(
+        msgspec.structs.replace(config, disable=(*config.disable, "workers", "descriptors", "tasks"))
+    )
 
 
 class Checker:
