@@ -775,6 +775,54 @@ groups:
         }}:9849{{ end }}/runbooks/HeadroomManyRequestsRejected.md{{ end }}'
       status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
         }}:9849{{ end }}/{{ end }}'
+  - uid: headroom-gpu-allocations-retried
+    title: HeadroomGpuAllocationsRetried
+    condition: B
+    data:
+    - refId: A
+      datasourceUid: prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        datasource:
+          type: prometheus
+          uid: prometheus
+        expr: sum without (device, gpu) (headroom_torch_recent_allocation_retries) > 0
+        instant: true
+        range: false
+    - refId: B
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: B
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: math
+        expression: is_number($A) || is_nan($A) || is_inf($A)
+    noDataState: OK
+    execErrState: KeepLast
+    for: 0s
+    keepFiringFor: 1m
+    missing_series_evals_to_resolve: 6
+    labels:
+      severity: warning
+      origin: mirror
+    annotations:
+      summary: 'PyTorch had to empty its cache to allocate GPU memory: the last step before a CUDA OOM.'
+      description: '{{ or $labels.pod $labels.instance $labels.job }}: PyTorch had to empty its cache to allocate
+        GPU memory: the last step before a CUDA OOM.'
+      remedy: Lower the batch size or the requests served at once, or set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True
+        if much is reserved but not allocated.
+      runbook: headroom runbook HeadroomGpuAllocationsRetried
+      runbook_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/runbooks/HeadroomGpuAllocationsRetried.md{{ end }}'
+      status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/{{ end }}'
   - uid: headroom-ran-out
     title: HeadroomRanOut
     condition: B

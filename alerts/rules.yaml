@@ -461,6 +461,24 @@ groups:
         }}:9849{{ end }}/runbooks/HeadroomManyRequestsRejected.md{{ end }}'
       status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
         }}:9849{{ end }}/{{ end }}'
+  - alert: HeadroomGpuAllocationsRetried
+    expr: sum without (device, gpu) (headroom_torch_recent_allocation_retries) > 0
+    for: 0s
+    keep_firing_for: 1m
+    labels:
+      severity: warning
+      origin: mirror
+    annotations:
+      summary: 'PyTorch had to empty its cache to allocate GPU memory: the last step before a CUDA OOM.'
+      description: '{{ or $labels.pod $labels.instance $labels.job }}: PyTorch had to empty its cache to allocate
+        GPU memory: the last step before a CUDA OOM.'
+      remedy: Lower the batch size or the requests served at once, or set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True
+        if much is reserved but not allocated.
+      runbook: headroom runbook HeadroomGpuAllocationsRetried
+      runbook_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/runbooks/HeadroomGpuAllocationsRetried.md{{ end }}'
+      status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/{{ end }}'
   - alert: HeadroomRanOut
     expr: |-
       (

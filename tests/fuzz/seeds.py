@@ -125,6 +125,15 @@ def access_log():
     ]
 
 
+def memory_report():
+    return [
+        b'{"pid":7,"pid_namespace":1,"start_ticks":9,"anonymous":5,"recent_peak_resident":8,"address_space":9,'
+        b'"heap":{"used":1,"free":2},"paths":[["/embed",2,1,-4,6]],"peaks":[["/embed",9,[3],{"cuda:0":[1,4]}]],'
+        b'"devices":[{"index":0,"uuid":"a","allocated":1,"reserved":2,"inactive_split":0,"recent_peak":4,'
+        b'"retries":1,"ooms":0}]}'
+    ]
+
+
 def log_format():
     return [
         _parts("""log_format a '"$request" $status ' '$request_length';""", '"POST /a HTTP/1.1" 200 900'),

@@ -50,6 +50,7 @@ from headroom.tools.replay.recording import Recording
 from headroom.tools.replay.series import join_series
 from headroom.traffic.endpoints import MAX_LENGTH, endpoint_of
 from headroom.traffic.intake import IntakeInput, RequestIntake
+from headroom.traffic.memory_reports import MemoryReports, parse_memory_report
 from headroom.traffic.template import compile_format
 from headroom.traffic.totals import TrafficTotals
 from headroom.web.server import Response, WebServer
@@ -195,6 +196,16 @@ def _tallied(data, parser=None):
 def access_log(data):
     """A datagram, or what was appended to a file."""
     return _tallied(data)
+
+
+@target()
+def memory_report(data):
+    if report := parse_memory_report(data):
+        reports = MemoryReports()
+        reports.add(report, endpoint_of, 0.0)
+        process = reports.processes[report.key]
+        return process.endpoints(0.0), [process.device(device, None, 0.0) for device in report.devices]
+    return None
 
 
 @target()

@@ -69,6 +69,7 @@ class HubModel:
 ENVIRONMENTS = {
     "torch": Pip(("torch==2.13.0", "transformers==5.27.1")),
     "minilm": HubModel(MINILM),
+    "fastapi": Pip(("fastapi==0.169.1", "uvicorn==0.58.0"), extends="torch"),
     "llama.cpp": Conda(("llama.cpp=9222=cpu*",)),
     "ollama": Conda(("ollama=0.24.0=cpu*",)),
     "mms": Pip(("multi-model-server==1.1.11", "setuptools==80.9.0"), extends="torch"),

@@ -23,9 +23,9 @@ class Listener:
         found = []
         while True:
             try:
-                found.append(json.loads(self.socket.recv(9999)))
+                found.append(json.loads(self.socket.recv(65536)))
             except BlockingIOError:
-                return found
+                return [report for report in found if "headroom_memory" not in report]
 
     def outcomes(self):
         return [(report["status"], report["request_body_bytes"]) for report in self.reports()]
@@ -102,7 +102,7 @@ def test_requests_succeed_without_headroom(tmp_path, address):
 
 
 def test_a_stalled_daemon_blocks_nothing_and_hears_of_what_it_missed(listener):
-    app = WSGIMiddleware(lines, listener.address)
+    app = WSGIMiddleware(lines, listener.address, memory=False)
     for _ in range(2000):
         call_wsgi(app)
     delivered = len(listener.reports())
@@ -134,6 +134,66 @@ def test_wsgi_counts_a_body_that_is_read_while_answering(listener):
         == b"ab\ncd\nef\ngh"
     )
     assert listener.outcomes() == [(200, 11)]
+
+
+def test_asgi_refuses_a_body_over_the_limit_before_the_application_sees_it(listener):
+    app = ASGIMiddleware(echo, listener.address, max_request_bytes=5)
+    assert call_asgi(app, [b"abcde"], [(b"content-length", b"5")]) == [200, "received"]
+    status, body = call_asgi(app, [b"abcdef"], [(b"content-length", b"6")])
+    assert (status, json.loads(body)) == (
+        413,
+        {"detail": "The request body is larger than the limit of 5 bytes."},
+    )
+    assert call_asgi(app, headers=[(b"content-length", b"6"), (b"user-agent", b"headroom-probe")])[0] == 413
+    assert listener.outcomes() == [(200, 5), (413, 6)]
+
+
+def test_asgi_refuses_a_stream_once_it_passes_the_limit(listener):
+    async def read_all(scope, receive, send):
+        while (message := await receive()).get("more_body"):
+            pass
+        await send({"type": "http.response.start", "status": 400})
+        raise ConnectionError(message["type"])
+
+    events = call_asgi(ASGIMiddleware(read_all, listener.address, 5), [b"abc", b"def", b"ghi"])
+    assert events[:3] == ["received", "received", 413]
+    assert len(events) == 4
+    assert listener.outcomes() == [(413, 6)]
+
+
+@pytest.mark.parametrize(
+    "environ",
+    [{"CONTENT_LENGTH": "11"}, {"HTTP_TRANSFER_ENCODING": "chunked", "wsgi.input_terminated": True}],
+)
+def test_wsgi_refuses_a_body_over_the_limit(listener, environ):
+    assert call_wsgi(WSGIMiddleware(lines, listener.address, 11), **environ) == b"ab\ncd\nef\ngh"
+    assert b"limit of 10 bytes" in call_wsgi(WSGIMiddleware(lines, listener.address, 10), **environ)
+    assert listener.outcomes() == [(200, 11), (413, 11)]
+
+
+@pytest.mark.parametrize(
+    ("text", "limit"),
+    [
+        ("2000", 2000),
+        (" 2,000\r", 2000),
+        ("2_000", 2000),
+        ("2 kB", 2000),
+        ("1.5MiB", 1_572_864),
+        ("2Mi", 2**21),
+    ],
+)
+def test_the_limit_may_come_from_the_environment(listener, monkeypatch, text, limit):
+    monkeypatch.setenv("HEADROOM_MAX_REQUEST_BYTES", text)
+    app = ASGIMiddleware(echo, listener.address)
+    sizes = (limit, limit + 1)
+    assert [call_asgi(app, headers=[(b"content-length", b"%d" % size)])[0] for size in sizes] == [200, 413]
+
+
+@pytest.mark.parametrize("text", ["big", "-5", "0", "1,5MB"])
+def test_a_limit_that_is_no_size_is_logged_and_not_applied(listener, caplog, text):
+    app = ASGIMiddleware(echo, listener.address, text)
+    assert call_asgi(app, headers=[(b"content-length", b"99999999")])[0] == 200
+    assert "not limiting requests" in caplog.text
 
 
 def test_the_file_works_alone():

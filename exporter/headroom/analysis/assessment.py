@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from headroom.alerts.catalogue.sources import SOURCE_DOWN
 from headroom.alerts.muting import Muting
+from headroom.analysis.allocation_retries import retried_allocations
 from headroom.analysis.fit.tracker import FitAnalysis, FitView
 from headroom.analysis.forecast import Outlook
 from headroom.analysis.pools import PoolAnalysis
@@ -55,7 +56,13 @@ class Analysis:
         requests, request_findings = self._requests.update(snapshot)
         fit, fit_findings, will_fit = self._fit.update(snapshot)
         pool_findings = self.pools.findings(snapshot, will_fit=will_fit)
-        findings = (*fit_findings, *pool_findings, *request_findings, *_sources_down(snapshot))
+        findings = (
+            *fit_findings,
+            *pool_findings,
+            *request_findings,
+            *retried_allocations(snapshot),
+            *_sources_down(snapshot),
+        )
         needs, sizes = self._recent_needs(snapshot, fit), self._sizing.update(snapshot, self.pools.history)
         return Assessment(outlooks, findings, requests, fit, will_fit, needs, sizes)
 

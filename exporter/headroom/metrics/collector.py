@@ -8,7 +8,7 @@ from headroom.core.facts.memory import ContainerMemory, OomKills, Pressure
 from headroom.core.pods import PodContainer, container_labels
 from headroom.core.pools import COUNTED_KINDS
 from headroom.core.snapshot import Snapshot
-from headroom.metrics import delivery, failures, fit, forecasts, logs, neuron, requests, sizes
+from headroom.metrics import delivery, failures, fit, forecasts, logs, neuron, requests, sizes, worker_memory
 from headroom.metrics.families import Family, counter, gauge, pool_labels
 
 
@@ -23,6 +23,7 @@ def families(report: Report) -> Iterator[Family]:
     yield from logs.families(snapshot)
     yield from _kernel_counters(snapshot)
     yield from _workers(snapshot)
+    yield from worker_memory.families(snapshot)
     yield from requests.families(assessment.requests)
     yield from _alerts(report)
     yield from delivery.families(report.deliveries)

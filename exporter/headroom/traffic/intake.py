@@ -3,7 +3,7 @@
 import re
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from headroom.core.facts.requests import EndpointTraffic, IntakeCounts
@@ -25,6 +25,9 @@ _UNKNOWN_FORMAT = (
     "its lines are in no format that headroom knows, or not in the one given; set requests.log_format to the "
     "server's own format string"
 )
+
+# Takes a datagram and a way to label its paths, and returns whether it could be read.
+ReportReceiver = Callable[[bytes, Callable[[str], str]], bool]
 
 
 @dataclass(slots=True)
@@ -74,6 +77,15 @@ class RequestIntake:
                 with self._totals_lock:
                     self._totals.add(records, inlet.source, time.monotonic())
                 inlet.counted += len(records)
+                self._sleep_off(time.thread_time() - began)
+
+    def pour_reports(self, inlet: IntakeInput, datagrams: Sequence[bytes], receive: ReportReceiver) -> None:
+        """Hand on the middleware's memory reports, resting as `pour` does."""
+        for datagram in datagrams:
+            with self._parse_lock:
+                began = time.thread_time()
+                with self._totals_lock:
+                    inlet.unreadable += not receive(datagram, self._totals.label_of)
                 self._sleep_off(time.thread_time() - began)
 
     def _sleep_off(self, worked: float) -> None:

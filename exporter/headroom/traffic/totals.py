@@ -143,6 +143,11 @@ class TrafficTotals:
             endpoints.append((OTHER, self._other))
         return [endpoint.summary(name, now, self._window) for name, endpoint in endpoints]
 
+    def label_of(self, path: str) -> str:
+        """The endpoint under which a path's requests are counted now."""
+        name = self._names.get(path) or self._name(path[:MAX_PATH_LENGTH])
+        return name if name in self._endpoints else OTHER
+
     def forget_limits(self) -> None:
         """Clear the largest accepted and smallest rejected sizes, because the limit has changed."""
         for endpoint in (*self._endpoints.values(), self._other):

@@ -16,8 +16,10 @@ from headroom.core.facts.kubernetes import (
 from headroom.core.facts.logs import LoggedErrors, SkippedLog
 from headroom.core.facts.memory import ContainerMemory, Membership, OomKills, Pressure
 from headroom.core.facts.models import KvCache, Load
+from headroom.core.facts.request_peaks import RequestPeaks
 from headroom.core.facts.requests import ConfiguredLimit, EndpointTraffic, IntakeCounts, ProbedLimit
 from headroom.core.facts.volumes import DirectoryWrites, MountTable
+from headroom.core.facts.worker_memory import WorkerMemory
 
 Fact = (
     ConfiguredLimit
@@ -43,8 +45,10 @@ Fact = (
     | PodStorage
     | Pressure
     | ProbedLimit
+    | RequestPeaks
     | SkippedLog
     | TaskUse
     | WatchedBySidecar
+    | WorkerMemory
     | WrappedCommand
 )

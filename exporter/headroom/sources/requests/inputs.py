@@ -13,11 +13,11 @@ from headroom.core.facts.logs import SkippedLog
 from headroom.core.snapshot import Snapshot
 from headroom.core.text import decode_text
 from headroom.core.units import KIB, MIB, MINUTE
-from headroom.middleware import resolve_address
+from headroom.middleware import REPORT_PREFIX, resolve_address
 from headroom.sources.base import Reading, SourceError
 from headroom.sources.logs.follow import LogFollower
 from headroom.sources.threaded import ThreadedSource
-from headroom.traffic.intake import MAX_LINE_LENGTH, SLICE_LINES, IntakeInput, RequestIntake
+from headroom.traffic.intake import MAX_LINE_LENGTH, SLICE_LINES, IntakeInput, ReportReceiver, RequestIntake
 
 POLL_SECONDS = 0.25
 BATCH_BYTES = MIB
@@ -28,6 +28,7 @@ MAX_MISSING_SECONDS = 15 * MINUTE  # Its server may take this long to start.
 SAMPLE_BYTES = 16 * KIB
 RECEIVE_BUFFER_BYTES = 2 * MIB
 SO_MEMINFO = 55
+_REPORT_PREFIX = REPORT_PREFIX.encode()
 _MEMINFO = struct.Struct("9I")  # The last field counts drops.
 
 
@@ -130,9 +131,10 @@ class DatagramInput(RequestInput):
 
     _socket: socket.socket
 
-    def __init__(self, address: str, funnel: RequestIntake) -> None:
+    def __init__(self, address: str, funnel: RequestIntake, on_report: ReportReceiver | None = None) -> None:
         super().__init__("request_datagrams", funnel)
         self._address = address
+        self._on_report = on_report
         self._poller = select.poll()
         self._kernel_drops = 0
 
@@ -148,13 +150,19 @@ class DatagramInput(RequestInput):
         if not self._poller.poll(POLL_SECONDS * 1000):
             return
         lines: list[str] = []
+        reports: list[bytes] = []
         size = 0
         with contextlib.suppress(BlockingIOError):
             while len(lines) < SLICE_LINES and size < BATCH_BYTES:
                 datagram = self._socket.recv(MAX_LINE_LENGTH)
                 size += len(datagram)
-                lines += _lines(datagram)
+                if datagram.startswith(_REPORT_PREFIX):
+                    reports.append(datagram)
+                else:
+                    lines += _lines(datagram)
         self._intake.pour(self.inlet, lines)
+        if self._on_report:  # After the lines, which give their paths labels.
+            self._intake.pour_reports(self.inlet, reports, self._on_report)
         with contextlib.suppress(OSError, struct.error):  # Sandboxed kernels do not say.
             drops = _MEMINFO.unpack(self._socket.getsockopt(socket.SOL_SOCKET, SO_MEMINFO, _MEMINFO.size))[-1]
             self.inlet.dropped += (drops - self._kernel_drops) % 2**32

@@ -26,15 +26,19 @@ class RequestsSource(Source):
         self._intake = RequestIntake(TrafficTotals(config.max_endpoints, config.window), parse_given)
         paths = dict.fromkeys(config.access_logs)
         self._inputs: list[RequestInput] = [AccessLog(path, self._intake) for path in paths]
+        self._children: list[Source] = [ConfiguredLimits(config, proc, self._forget_limits)]
         if config.listen:
-            self._inputs.append(DatagramInput(config.listen, self._intake))
+            from headroom.sources.requests.worker_memory import WorkerMemorySource  # Only datagrams need it.
+
+            memory = WorkerMemorySource(proc)
+            self._inputs.append(DatagramInput(config.listen, self._intake, memory.receive))
+            self._children.append(memory)
         self._inputs_are_open = False
         self._probers: list[Prober] = []
         if config.probe_urls:
             from headroom.sources.requests import probe  # Most never need it.
 
             self._probers = [probe.Prober(url, config, self._intake) for url in config.probe_urls]
-        self._children = [*self._inputs, ConfiguredLimits(config, proc, self._forget_limits)]
 
     def read(self, latest: Snapshot) -> Reading:
         counts = [each.inlet.counts() for each in self._inputs]
@@ -42,7 +46,7 @@ class RequestsSource(Source):
         # A probe sent before its log is open is never matched, and would later claim a real rejection.
         # One that hangs as it opens is in the snapshot, and is not waited for.
         self._inputs_are_open |= all(i.open_was_tried or i.name in latest.sources for i in self._inputs)
-        children = [*self._children, *(self._probers if self._inputs_are_open else ())]
+        children = [*self._inputs, *self._children, *(self._probers if self._inputs_are_open else ())]
         return Reading(facts=[*self._intake.summary(), *counts, *skipped], children=children)
 
     def _forget_limits(self) -> None:
