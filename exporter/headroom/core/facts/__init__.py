@@ -1,6 +1,6 @@
 """Facts: what a source reports besides pools and workers. Analysis picks them out by type."""
 
-from headroom.core.facts.accelerators import NeuronCore, NeuronHostMemory
+from headroom.core.facts.accelerators import GpuFault, NeuronCore, NeuronHostMemory, UnifiedMemory
 from headroom.core.facts.command import WrappedCommand
 from headroom.core.facts.counts import DescriptorUse, TaskUse
 from headroom.core.facts.kubernetes import (
@@ -28,6 +28,7 @@ Fact = (
     | DirectoryWrites
     | EndpointTraffic
     | EvictionThresholds
+    | GpuFault
     | IntakeCounts
     | KvCache
     | Load
@@ -50,5 +51,6 @@ Fact = (
     | TaskUse
     | WatchedBySidecar
     | WorkerMemory
+    | UnifiedMemory
     | WrappedCommand
 )
