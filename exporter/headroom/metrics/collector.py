@@ -92,7 +92,8 @@ def _workers(snapshot: Snapshot) -> Iterator[Family]:
     containers = {worker.name: worker.container for worker in snapshot.workers}
     yield gauge(
         "worker_memory_bytes",
-        "Memory that a worker holds of the pool. For the host it is RSS, which counts shared pages in full.",
+        "Memory that a worker holds of the pool. For the host it is RSS, which counts shared pages in full, "
+        "plus what it holds through an integrated GPU.",
         (
             (pool_labels(pool) | _worker_labels(worker, containers.get(worker)), size)
             for pool, shares in snapshot.shares.items()
