@@ -81,6 +81,33 @@ def test_says_when_a_rejection_could_be_a_crash(rejection, warns):
     assert ("dies of" in (measure(limited(5000, rejection)).caveat or "")) == warns
 
 
+@pytest.mark.parametrize(
+    ("refusal", "blames_size"),
+    [
+        (Answer(413), True),
+        (Answer(400, "the body exceeds the maximum"), True),
+        (Answer(400, "the prompt exceeds the maximum of 512 tokens"), False),
+        (Answer(400, "malformed string"), False),
+        (Answer(403, "blocked"), False),
+        (Answer(500), False),
+    ],
+)
+def test_says_so_when_it_cannot_tell_that_size_is_the_reason(refusal, blames_size):
+    result = measure(lambda size, content_type: refusal if size > 5000 else Answer(400, "invalid"))
+    assert (result.limit, result.size_refusal) == (5000, blames_size)
+    assert ("does not say that size" in (result.caveat or "")) != blames_size
+
+
+@pytest.mark.parametrize("edge", [100, 3 * MIB])
+def test_looks_past_an_error_that_is_only_worded_differently(edge):
+    def send(size, content_type):
+        return Answer(413) if size > 100 * MIB else Answer(500, "bad string" if size > edge else "bad value")
+
+    result = measure(send)
+    assert (result.limit, result.size_refusal) == (100 * MIB, True)
+    assert f"Above {edge:,} bytes" in result.caveat
+
+
 def test_replicas_that_differ_give_no_result():
     limits = itertools.cycle([MIB, 3 * MIB])
     with pytest.raises(ProbeError, match="different ways"):
@@ -98,8 +125,10 @@ def test_waits_out_a_rate_limit():
         lambda size, count: f"request {'abcdefgh'[count % 8] * 9} is invalid",
         lambda size, count: 'cannot parse {"headroom_probe":"' + "x" * min(size, 99) + "..." * (size > 99),
         lambda size, count: f"id 7f{count}c: invalid JSON at column {size}",
+        lambda size, count: "last read: '" + ("x" * min(size - 19, 3000) + "', type: error")[:2000],
+        lambda size, count: "cannot decode " + "eHh4" * min(size // 3, 400) + " as JSON" * (size < 999),
     ],
-    ids=["varying words", "an echo", "varying figures"],
+    ids=["varying words", "an echo", "varying figures", "an echo of the end", "an echo in base64"],
 )
 def test_text_that_varies_by_itself_is_no_rejection(text):
     count = itertools.count()

@@ -76,6 +76,7 @@ def _as_json(url: str, result: ProbeResult) -> str:
             "limit_bytes": result.limit,
             "max_bytes": result.maximum,
             "rejection": result.rejection,
+            "size_refusal": result.size_refusal,
             "requests": result.requests,
             "caveat": result.caveat,
         }
@@ -86,8 +87,9 @@ def _as_text(url: str, result: ProbeResult) -> str:
     if result.limit is None:
         lines = [f"{url} has no limit up to {format_size(result.maximum)}. Raise --max to look further."]
     else:
+        verb = "accepts" if result.size_refusal else "seems to accept"
         lines = [
-            f"{url} accepts bodies of up to {result.limit:,} bytes ({format_size(result.limit)}).",
+            f"{url} {verb} bodies of up to {result.limit:,} bytes ({format_size(result.limit)}).",
             f"One byte more gets {result.rejection}. Found in {result.requests} requests.",
         ]
     return "\n".join([*lines, result.caveat] if result.caveat else lines)

@@ -130,8 +130,10 @@ class Prober(Source):
         accepted = maximum if result.limit is None else result.limit
         notes = [f"no limit up to {format_size(maximum)}"] if result.limit is None else []
         fact = ProbedLimit(endpoint_of(target.path), self.name, accepted, result.limit is not None)
-        # A server that never read the bodies has not shown that it would accept them.
-        facts = [] if result.limit is None and result.caveat else [fact]
+        # A server that never read the bodies has not shown that it would accept them. Nor are other
+        # words for the same error a limit to alert on.
+        is_unproved = (result.limit is None and result.caveat) or result.is_reworded
+        facts = [] if is_unproved else [fact]
         if self._limit is not None and self._limit != accepted:
             self._intake.forget_limits()
         self._limit = accepted

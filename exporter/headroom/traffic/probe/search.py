@@ -2,12 +2,12 @@
 
 A small invalid body shows how the server answers what it has accepted. Any other answer to a larger one
 counts as a rejection for the moment. The limit that results is believed only if it holds when asked again,
-between answers that show the server to be up.
+between answers that show the server to be up. If the server does not blame the size, the result says so.
 """
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from headroom.core.units import KIB, MIB
 from headroom.traffic.probe.exchange import JSON, OPAQUE, Answer, UnreachableError
@@ -33,6 +33,13 @@ _SIZE_WORDS = re.compile(
     r"|exceed.{0,60}(?:size|length|limit|maximum)|larger than",
     re.IGNORECASE,
 )
+_OTHER_LIMITS = re.compile(
+    r"\btokens\b|context (?:size|length|window)|rate.?limit|quota|deadline", re.IGNORECASE
+)
+# The probe's body as servers quote it: as sent, escaped, or in base64, hexadecimal or decimal.
+_ECHO = re.compile(
+    r"headroom_probe|xxxx|\ufffd|\xff|\\xff|\\u(?:fffd|00ff)|eHh4|////|787878|ffffff|255, ?255"
+)
 # Multi Model Server's workers, and older TorchServe's, die of JSON that they cannot parse.
 _FRAGILE_PATHS = re.compile(r"/predictions/|/invocations$|/models/[^/]+/invoke$")
 _LOGIN_STATUSES = (401, 403, 407)
@@ -41,6 +48,9 @@ _UNREAD_STATUSES = (404, 405, 415, 501)
 _MAY_BE_A_CRASH = (
     "The server does not say that size is the reason. A worker that dies of larger bodies and is replaced "
     "looks the same, so check its log."
+)
+_MAY_BE_ANOTHER_ERROR = (
+    "The server does not say that size is the reason, so this may be another error. Check its log."
 )
 
 
@@ -69,6 +79,8 @@ class ProbeResult:
     rejection: str | None  # How one byte more is answered.
     requests: int
     caveat: str | None
+    size_refusal: bool | None = None  # Whether the rejection blames the size; None without a rejection.
+    is_reworded: bool = False  # The rejection differs from a small body's answer in its words alone.
 
 
 def describe(answer: Answer) -> str:
@@ -77,7 +89,7 @@ def describe(answer: Answer) -> str:
 
 def _wording(answer: Answer) -> str:
     """An answer's text, less what varies by itself: figures, identifiers and any echo of the body."""
-    before_echo = re.split(r"headroom_probe|\ufffd|\\xff", answer.text, maxsplit=1)[0]
+    before_echo = _ECHO.split(answer.text, maxsplit=1)[0]
     return " ".join(word for word in re.findall(r"\w+", before_echo) if word.isalpha())[:200]
 
 
@@ -96,21 +108,43 @@ class Probe:
         self._requests = 0
         self._survived: int | None = None
         self._baseline = Answer(None)
-        self._wording_is_stable = False
+        self._wordings: set[str] = (
+            set()
+        )  # Of answers that are no rejection. Empty if they vary by themselves.
 
     def run(self, maximum: int) -> ProbeResult:
         """Find the limit, with bodies of at most `maximum` bytes. Raise ProbeError if it is not confirmed."""
         small = self._learn_baseline(min(SMALL_BYTES, maximum))
+        first = self._search(small, small, maximum)
+        if first.limit is None or not first.is_reworded:
+            return first
+        # A parser words its complaint by what it has read, so a real refusal may lie further on.
+        self._wordings.clear()
+        further = self._search(small, first.limit + 1, maximum)
+        if not further.size_refusal:
+            return replace(first, requests=self._requests)
+        caveat = f"Above {first.limit:,} bytes its answer is worded differently, which may be a lower limit."
+        return replace(further, caveat=caveat)
+
+    def _search(self, small: int, accepted: int, maximum: int) -> ProbeResult:
         for _ in range(ATTEMPTS):
-            limit = self._find_limit(small, maximum)
+            limit = self._find_limit(accepted, maximum)
             if limit == maximum:
                 return ProbeResult(None, maximum, None, self._requests, self._caveat())
             if rejection := self._confirm(small, limit):
-                caveat = _MAY_BE_A_CRASH if self._may_be_a_crash(rejection) else self._caveat()
-                return ProbeResult(limit, maximum, describe(rejection), self._requests, caveat)
+                return self._result(limit, maximum, rejection)
         raise ProbeError(
             f"{self._url} answers the same size in different ways; it is unsteady, or its replicas differ"
         )
+
+    def _result(self, limit: int, maximum: int, rejection: Answer) -> ProbeResult:
+        result = ProbeResult(limit, maximum, describe(rejection), self._requests, self._caveat(), True)
+        if self._blames_size(rejection):
+            return result
+        is_reworded = rejection.status == self._baseline.status
+        may_be_a_crash = not is_reworded and (rejection.status is None or rejection.status >= 500)
+        caveat = _MAY_BE_A_CRASH if may_be_a_crash else _MAY_BE_ANOTHER_ERROR
+        return replace(result, caveat=caveat, size_refusal=False, is_reworded=is_reworded)
 
     def _learn_baseline(self, small: int) -> int:
         """Record how the server answers a small body that it accepts, and return that body's size."""
@@ -125,7 +159,7 @@ class Probe:
         self._baseline = self._require_service(small, answer)
         self._survived = small
         if self._baseline.text and (self._baseline.status or 0) >= 400:
-            self._wording_is_stable = _wording(self._post(small)) == _wording(self._baseline)
+            self._wordings = {_wording(self._post(small))} & {_wording(self._baseline)}
         return small
 
     def _require_service(self, small: int, answer: Answer) -> Answer:
@@ -147,7 +181,7 @@ class Probe:
 
     def _find_limit(self, accepted: int, maximum: int) -> int:
         """The largest size accepted: grow the body until it is rejected, try round sizes, then bisect."""
-        size = min(FIRST_BYTES, maximum)
+        size = min(FIRST_BYTES if accepted < FIRST_BYTES else accepted * GROWTH_FACTOR, maximum)
         while self._accepts(size):
             if size == maximum:
                 return size
@@ -191,10 +225,7 @@ class Probe:
 
     def _blames_size(self, answer: Answer) -> bool:
         newly_mentioned = _SIZE_WORDS.search(answer.text) and not _SIZE_WORDS.search(self._baseline.text)
-        return answer.status == 413 or bool(newly_mentioned)
-
-    def _may_be_a_crash(self, answer: Answer) -> bool:
-        return (answer.status is None or answer.status >= 500) and not self._blames_size(answer)
+        return answer.status == 413 or bool(newly_mentioned and not _OTHER_LIMITS.search(answer.text))
 
     def _is_rejection(self, answer: Answer) -> bool:
         if self._blames_size(answer):
@@ -203,7 +234,7 @@ class Probe:
             return False
         if answer.status != self._baseline.status:
             return True
-        return self._wording_is_stable and _wording(answer) != _wording(self._baseline)
+        return bool(self._wordings) and _wording(answer) not in self._wordings
 
     def _post(self, size: int) -> Answer:
         for attempt in range(2 * ATTEMPTS):
