@@ -122,7 +122,7 @@ def test_a_launchers_child_is_killed_while_loading(guest):
     for report in (result.stderr[warning.end() :], (guest.exchange / "last-words").read_text()):
         assert "the kernel killed worker tgi-shard-0 at the 320 MiB memory limit of cgroup /pod" in report
         assert "host_oom (certain)" in report
-        assert "Raise the memory limit to 640Mi" in report
+        assert "Raise the memory limit. " in report
         used = [int(mib) for mib in re.findall(r"s=(\d+)", report)]
         assert len(used) >= 10
         assert min(used) < 200 < 280 < max(used) <= 320

@@ -157,7 +157,7 @@ def test_a_thread_leak_under_a_parents_pids_max(tmp_path, version):
             mkfifo /tmp/go""")
         # The second version is there for its files, and needs no forecast.
         guest.start(f"""echo $BASHPID > {root}/app.service/inner/cgroup.procs; echo $BASHPID > /tmp/pid
-            exec python -S {leaker.__file__} threads 1000 {12 if version == 2 else 1000} <> /tmp/go""")
+            exec python -S {leaker.__file__} threads 1000 {15 if version == 2 else 1000} <> /tmp/go""")
         daemon = GuestDaemon(
             guest, "serve", "--pid $(cat /tmp/pid)", "until [ -s /tmp/pid ]; do sleep 1; done"
         )

@@ -89,7 +89,7 @@ def test_joins_the_kernels_limit_to_its_victim(explain):
     [
         (torch_oom(2, 1, 30, 8), True, "expandable_segments"),
         (torch_oom(2, 1, 38, 0.5), False, "quantize"),
-        (torch_oom(0.02, 0.01, 39, 0.2), False, "quantize"),
+        (torch_oom(0.02, 0.01, 39, 0.2), None, "expandable_segments"),
         (torch_oom(90, 1, 30, 8), False, "larger than the whole device"),
         (torch_oom(2, 1, 9, 0), False, "30.0 GiB of the GPU was held outside"),
         ("RuntimeError: CUDA error: out of memory", None, "quantize"),
@@ -137,7 +137,9 @@ def test_prints_for_people(explain):
     assert output.partition("\n")[0].endswith("server.log: GPU memory ran out")
     assert r"Line 2 \x07[bold]torch.OutOfMemoryError" in words
     assert "Figures requested 96.0 MiB, capacity 22.5 GiB" in words
-    assert "True exhaustion" in words
+    assert "True exhaustion" not in words
+    assert "with 72.2 MiB to spare" in words
+    assert "True exhaustion" in explain(torch_oom(2, 1, 38, 0.5), flags=())
     assert "Seen on 2 lines" in words
     assert "Also a request was over the size limit, at line 1" in words
 

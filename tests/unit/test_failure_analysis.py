@@ -102,7 +102,7 @@ def test_names_the_largest_worker_that_vanished_beside_the_counter(lag):
         == "Out of memory: the kernel killed worker shard at the 8.00 GiB memory limit of cgroup /pod."
     )
     assert (failure.certainty, len(failure.usage.samples)) == ("certain", 61)
-    assert failure.remedies[0].startswith("Raise the memory limit to 16Gi (a guess")
+    assert failure.remedies[0].startswith("Raise the memory limit. ")
     assert machine.counted == {"host_oom": 1}
     assert [finding.alert.name for finding in machine.findings] == ["HeadroomRanOut"]
     assert machine.tick(240).findings == []

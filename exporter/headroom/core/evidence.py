@@ -23,6 +23,8 @@ class Evidence:
     recovered: bool = False  # The program said that it retries or carries on.
     line_number: int = 0
     quote: str = ""  # The signature's own words and the figures in the line. Safe to store and to send.
+    # What the message itself says to do, and to which setting. Of known words, so as safe as `quote`.
+    advice: tuple[tuple[Literal["raise", "lower", "set"], str], ...] = ()
 
     @property
     def is_failure(self) -> bool:

@@ -8,8 +8,18 @@ NEURON = r"neuron|\bnrtd?(?:\b|_)|\btdrv\b|\bnmgr\b|trainium|inferentia"
 HOST = (r"(?<!-)\bcpu(?![a-z:-])|(?:host|pinned|system|main) (?:memory|buffer|alloc)"
         r"|cuda_?host|HostAlloc|MallocHost|HostMalloc|HostMemory|HostRegister|\bRAM\b|bytes on host")
 SHM = r"/dev/shm|\bshm|_shm|shared[\s_]?mem|</torch_|/psm_|SemLock|sem_open|interprocess"
+# Why a healthy start without a usable GPU cannot pin memory.
+NO_DRIVER = (r"driver version is insufficient|no CUDA-capable device|operation not supported"
+             r"|unsupported display driver|no pinned memory pool|driver is a stub|initialization error")
+NEW_TASK = (r"pthread_?create|\bv?fork\b(?!\.py|/(?!exec))|\bclone3?\(|spawn(?:ing)?\b(?!\.py)"
+            r"|ThreadPoolBuildError"
+            r"|(?:creat|start|launch)(?:e|ing)?\s(?:\w{1,12}\s){0,3}?(?:thread|process)|\bwhat\(\): Resource"
+            r"|thread[\s_:]{1,2}(?:creat|constr|resource_error)|OMP: System error"
+            r"|\bthread: Resource|\(src/thread\.cpp|failed to execute /|Cannot run program")
+NOT_SHORT_OF_TASKS = (r"not permitted|EPERM|Permission denied|Invalid argument|EINVAL|allocate memory|ENOMEM"
+                      r"|not implemented|interpreter shutdown|errno[\s:=]{1,3}(?:1|12|22)\b")
 NOT_SHORT_OF_RAM = (r"static TLS|ibv_|MEMLOCK|failed to mlock|of pinned memory|\(Allocation Failure\)"
-                    r"|nodes are available|FailedScheduling")
+                    rf"|nodes are available|FailedScheduling|{NO_DRIVER}")
 ERROR = r"error|fatal|fail|exception|panic|abort|crit|\berr\b|\bE\d{4}\b|\bran\b|died|crash|terminat|kill"
 # Quoted with any signature's match that it directly precedes.
 EXCEPTION_NAME = r"\b(?:Runtime|OS|IO|Value|(?:torch\.(?:cuda\.)?)?OutOfMemory)Error: \Z"

@@ -34,3 +34,4 @@ class Signature:
     # The lowest to match a line wins. `errorlogs.signatures` numbers the general rows, from 100.
     priority: int = 0
     remedy: str = ""  # What to change in the server that printed it. Shown before the advice for the cause.
+    after: str = ""  # Must be in the same message, or in one of the four lines before it.

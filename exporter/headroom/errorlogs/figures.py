@@ -17,7 +17,7 @@ FIELDS = (
     "pid",
 )
 MAX_FIGURE = 2**64 - 1
-# An allocator always strands a little. Below this share of the device, tuning it buys nothing lasting.
+# An allocator always strands a little. Below this share of the device, that is not called fragmentation.
 MIN_FRAGMENTED_SHARE = 0.05
 
 _SIZE = re.compile(r"([\d,.]+(?:e\+?\d+)?)\s?([kmgtpe]?)(i?)", re.IGNORECASE)
@@ -60,7 +60,10 @@ def _stated(match: re.Match[str], decimal: bool) -> dict[str, int]:
 
 
 def is_fragmentation(fields: Mapping[str, int]) -> bool | None:
-    """Whether the allocator held enough unused memory for the request, but in pieces too small."""
+    """Whether the allocator held enough unused memory for the request, but in pieces too small.
+
+    False only where the figures rule that out. None where they are missing, or leave it open.
+    """
     requested, cached = fields.get("requested_bytes"), fields.get("cached_bytes")
     capacity = fields.get("limit_bytes") or fields.get("capacity_bytes")
     if requested is None or not capacity:
@@ -69,4 +72,15 @@ def is_fragmentation(fields: Mapping[str, int]) -> bool | None:
         return False
     if cached is None:
         return None
-    return cached + fields.get("free_bytes", 0) >= requested and cached >= MIN_FRAGMENTED_SHARE * capacity
+    if cached + usable_free(fields) < requested:
+        return False
+    return True if cached >= MIN_FRAGMENTED_SHARE * capacity else None
+
+
+def usable_free(fields: Mapping[str, int]) -> int:
+    """The free memory that the process's own cap, if it has one, would let it take."""
+    free = fields.get("free_bytes", 0)
+    if "limit_bytes" not in fields:
+        return free
+    held = fields.get("used_bytes", 0) + fields.get("cached_bytes", 0)
+    return max(0, min(free, fields["limit_bytes"] - held))

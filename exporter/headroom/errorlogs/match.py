@@ -9,6 +9,7 @@ from headroom.core.evidence import Evidence
 from headroom.core.log_phrases import EXCEPTION_NAME
 from headroom.core.signature import Signature
 from headroom.errorlogs import clean
+from headroom.errorlogs.advice import advice_in
 from headroom.errorlogs.cues import CueIndex
 from headroom.errorlogs.figures import figure_matches, is_fragmentation, read_figures
 from headroom.errorlogs.mentions import is_mention, is_recovery
@@ -36,7 +37,7 @@ def examine(table: CueIndex, lines: Sequence[bytes], index: int, line_number: in
     views = _views(lines, index, span)
     for signature in table.cued(lines, index, span):
         reports = _reports(signature, views)
-        if not reports:
+        if not reports or (signature.after and not _follows(signature, lines[: index + 1])):
             continue
         match = reports[0]
         start, message = _message(match)
@@ -57,8 +58,13 @@ def examine(table: CueIndex, lines: Sequence[bytes], index: int, line_number: in
             or (signature.cause in _RECOVERABLE and any(is_recovery(_message(each)[1]) for each in reports)),
             line_number=line_number,
             quote=_quote(signature, match, texts, lines[index + 1 :]),
+            advice=advice_in(_with_following(signature, match, lines[index + 1 :])),
         )
     return None
+
+
+def _follows(signature: Signature, lines: Sequence[bytes]) -> bool:
+    return any(compiled(signature.after).search(clean.plain(line[:MAX_MESSAGE_REACH])) for line in lines)
 
 
 def _views(lines: Sequence[bytes], index: int, span: range) -> list[_View]:

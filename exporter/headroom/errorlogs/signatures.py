@@ -18,11 +18,14 @@ from headroom.core.log_phrases import (
     HOST,
     KUBELET,
     NEURON,
+    NEW_TASK,
     NO_ALLOCATION,
     NO_ALLOCATION_CUES,
+    NO_DRIVER,
     NO_MEMORY,
     NO_MEMORY_CUES,
     NOT_SHORT_OF_RAM,
+    NOT_SHORT_OF_TASKS,
     PID,
     PYTORCH,
     SHM,
@@ -32,7 +35,8 @@ from headroom.core.signature import Signature
 # fmt: off
 # Cues that share one of these are all sought in one pass over the text.
 STEMS = (b"mem", b"alloc", b"oom", b"space", b"large", b"exceed", b"evict", b"kill", b"kv", b"sig", b"fail",
-         b"resource", b"torch", b"smaller", b"full", b"code", b"too", b"err", b"ram")
+         b"resource", b"torch", b"smaller", b"full", b"code", b"too", b"err", b"ram",
+         b"thread", b"file", b"fork")
 
 _BY_PRIORITY = {
   # Allocators that say they are short, and carry on.
@@ -47,11 +51,14 @@ _BY_PRIORITY = {
     Signature("tensorrt-tactic", "TensorRT", "gpu_oom", "insufficient memory, due to oom, device memory",
         r"(?:Skipping tactic|Tactic Device request|Some tactics)~(?:insufficient memory|oom|device memory)",
         recovered=True),
+    # The driver logs every refusal, including those that its caller expects and works around.
+    Signature("nvidia-driver", "The NVIDIA driver", "gpu_oom", "err no memory", r"NV_ERR_NO_MEMORY",
+        recovered=True),
   ),
   110: (
     Signature("pinned-fallback", "", "host_oom", "allocate pinned, of pinned memory, failed to mlock",
         r"(?:failed|unable) to allocate(?: <requested> of)? pinned (?:system )?memory|failed to mlock",
-        unless=r"\berror\b.{0,200}allocate", recovered=True),
+        unless=rf"\berror\b.{{0,200}}allocate|{NO_DRIVER}", recovered=True),
   ),
   120: (
     Signature("kubelet-reclaim", "The kubelet", "evicted",
@@ -61,6 +68,49 @@ _BY_PRIORITY = {
 
   # Processes that died without saying why. Some guess at memory, so these precede the rows for it.
   # Only servers have such rows, from 200.
+
+  # Descriptors and tasks, whose errors often name shared memory or "out of memory" too.
+  280: (
+    Signature("file-max", "Linux", "descriptors", "files in system, file max limit, enfile",
+        r"Too many open files in system|file-max limit \d{1,20} reached|(?-i:\bENFILE\b)"),
+    Signature("emfile", "", "descriptors",
+        "many open file, many files open, emfile, file descriptor, errno, os error, file handle, "
+        "files limit, file limit, file error, out of system resource",
+        r"Too[\s_]?many[\s_]?(?:open[\s_]?file(?:s| descriptors| handles)|files open|file descriptors)"
+        r"|(?-i:\bEMFILE\b)|\berrno[\s:=]{1,3}24\b|\(os error 24\)|No (?:more "
+        r"|free )?file descriptors (?:available|left)"
+        r"|out (?:of )?file (?:descriptor|handle)s?|file descriptors? (?:limit (?:reached|exceeded)"
+        r"|exhausted)"
+        r"|(?:reached|exceeded|hit) (?:the )?(?:max(?:imum)? )?(?:open files?|file descriptors?) limit"
+        r"|shared object file: Error 24\b|accept\(\) out of system resource",
+        unless=r"inotify|fsnotify|file watcher|\bwatch\b|errors like"),
+    Signature("ancdata", "Python", "descriptors", "items of ancdata", r"received 0 items of ancdata",
+        certainty="likely"),
+    Signature("select-range", "Python", "descriptors", "range in select",
+        r"filedescriptor out of range in select", certainty="likely"),
+    Signature("pids-max", "Linux", "tasks", "fork rejected", r"fork rejected by pids controller"),
+    Signature("no-task", "", "tasks", "temporarily unavailable, eagain, errno, error code, os error, os code",
+        r"Resource temporarily unavailable|(?-i:\bEAGAIN\b)|\b(?:errno|error code|os error"
+        r"|Os \{ code)[\s:=]{1,3}11\b",
+        certainty="likely", given=NEW_TASK,
+        details=r"pthread_create|\bfork\b|unable to create (?:new )?native thread"),
+    Signature("no-fork", "Python", "tasks", "temporarily unavailable",
+        r"\[Errno 11\] Resource temporarily unavailable", certainty="likely",
+        after=r"fork\(\)|fork_exec\(|posix_spawn\(|spawnv_passfds\(|in _execute_child"),
+    Signature("no-thread", "", "tasks",
+        "new thread, native thread, create thread, a thread, start thread, spawn thread, worker thread, "
+        "os thread, thread creation, pthread create, not fork, nt fork, to fork, thread limit, thread "
+        "exhaustion, "
+        "pids limit, pid limit, thread constructor, omp thread, gc thread, newosproc",
+        r"(?:can ?n?[o']?t|could ?n[o']t|unable to|failed to) (?:start|create|spawn) (?:a )?(?:new )?"
+        r"(?:(?:native|OS|worker|GC) )?thread\b(?! (?:pool|local|dump|for|in|on|id)\b)"
+        r"|thread (?:creation|constructor) failed|pthread_create(?:\(\))?:? (?:has )?failed"
+        r"|return code from pthread_create\(\) is 11\b|failed (?:on|in) pthread_create"
+        r"|(?:can ?n?[o']t|unable to|failed to) fork(?=[:,.!(\"']| (?:$|process|a new|new|worker|child))"
+        r"|exceeds \d{1,9}-thread limit|fatal error: thread exhaustion|\bpids? limit (?:reached|exceeded)"
+        r"|unable to allocate necessary resources for OMP thread|fatal error: newosproc",
+        certainty="likely", unless=NOT_SHORT_OF_TASKS, details=r"java\.lang\.OutOfMemoryError"),
+  ),
 
   # /dev/shm, before the full disks and short memory that its errors also name.
   300: (
@@ -83,6 +133,10 @@ _BY_PRIORITY = {
         (*ASKED, r"\bto <requested>(?<=bytes)", r"<requested>(?<=b) required", *FREE), given=SHM),
     Signature("shm-ray", "Ray", "shm", "exceeds dev shm", r"object store size~exceeds /dev/shm size",
         (r"store size \(<requested>", r"shm size \(<capacity>"), decimal=True),
+    Signature("shm-short", "", "shm", "in dev shm, dev shm is, dev shm has",
+        r"exceeds (?:the )?(?:memory|space) available in /dev/shm|/dev/shm is (?:full|too small)"
+        r"|/dev/shm has (?:insufficient|not enough|run out of)",
+        (r"request is for <requested>", r"available is <free>", *ASKED, *FREE)),
   ),
 
   # The KV cache.
@@ -91,11 +145,11 @@ _BY_PRIORITY = {
         "allocate kv cache, initialize kv cache, for kv cache, in kv cache, of kv cache, the kv cache, "
         "a kv cache, enough kv cache, insufficient kv cache, free kv cache, kv cache is, kv cache full, "
         "kv cache size, kv cache exhausted, kv cache too, kv cache not, kv cache init, large enough, "
-        "find kv cache, available kv cache",
+        "find kv cache, available kv cache, kv cache pool, no free blocks",
         r"(?:(?:fail(?:ed)?|unable) to (?:allocate|find|initialize)|could not find a|not enough|insufficient"
         r"|out of|no (?:free|room|space)|exceeds the available) [a-z\s]{0,40}KV[\s_-]?cache"
-        r"|KV[\s_-]?cache(?: size)?(?: is)? (?:full\b|exhausted|not big enough|too small)"
-        r"|kv_cache_init\(\) failed|KV_?cache~must be large enough",
+        r"|KV[\s_-]?cache(?: size| pool)?(?: is)? (?:full\b|exhausted|not big enough|too small)"
+        r"|kv_cache_init\(\) failed|KV_?cache~must be large enough|No free blocks left",
         certainty="likely", unless=r"cudaMalloc|CUDA out of memory"),
   ),
 
@@ -156,6 +210,14 @@ _BY_PRIORITY = {
         r" (?:pressure|used)|\b[1-9]\d{0,5} oom[_-]kill event|^oom_kill [1-9]|low memory! at or below"
         r"|earlyoom~sending SIG(?:TERM|KILL) to process",
         PID),
+    Signature("compiler-killed", "A compiler", "host_oom",
+        "killed signal, killed program, due to signal, with signal, command killed, "
+        "out of memory",
+        r"Killed signal terminated program|internal compiler error: Killed|unable to execute command: Killed"
+        r"|'(?:cicc|ptxas|cudafe\+\+|nvlink|fatbinary)' died due to signal 9\b"
+        r"|\bld terminated with signal 9\b"
+        r"|cc1plus: out of memory|LLVM ERROR: out of memory",
+        (r"allocating <requested>",), "likely"),
     Signature("memory-limit", "", "host_oom", "memory limit, memory usage, memory quota, memory threshold, "
         "low on memory, runtime out of memory, with more memory, memory budget",
         r"exceed(?:ed|s) (?:(?:its|the|job|step|hard|container|\d{1,3}%) ){0,2}memory (?:limit|budget)"
@@ -202,7 +264,7 @@ _BY_PRIORITY = {
         r"java\.lang\.OutOfMemoryError|OutOfDirectMemoryError|OutOfMemoryError: (?:Java|Direct|GC|Metaspace)",
         (r"(?:allocate|reserve) <requested>", r"(?:max|limit): <limit>", r"(?:used|allocated): <used>"),
         details=r"Java heap space|Metaspace|Direct buffer memory|GC overhead limit exceeded"
-        r"|Compressed class space|unable to create (?:new )?native thread"),
+        r"|Compressed class space"),
   ),
   820: (
     Signature("bfc-host", "TensorFlow or JAX", "host_oom", "out of memory, oom when allocating",
@@ -242,12 +304,10 @@ _BY_PRIORITY = {
     Signature("nccl-host", "NCCL", "host_oom", "cuda host alloc", r"Failed to CUDA host alloc", ASKED),
     Signature("gpu-code", "", "gpu_oom",
         "alloc failed, allocation failed, error memory allocation, out of memory, "
-        "of device memory, to cuda calloc, to cuda malloc, out of resources, status memory error, "
-        "err no memory",
+        "of device memory, to cuda calloc, to cuda malloc, out of resources, status memory error",
         r"\b(?:CU|HIP|ROC)[A-Z]{2,8}_(?:STATUS_)?ALLOC(?:ATION)?_FAILED|(?:cuda|hip)ErrorMemoryAllocation"
         r"|CUDNN_STATUS_\w{0,20}DEVICE_ALLOCATION_FAILED|Out_?Of_?Device_?Memory"
         r"|HSA_STATUS_ERROR_OUT_OF_RESOURCES|\bmiopenStatusAllocFailed|\broc[a-z]{3,8}_status_memory_error"
-        r"|NV_ERR_NO_MEMORY"
         r"|Failed to CUDA [cm]alloc(?: async)? <requested>|(?:cuda|hip)_?Error_?Out_?Of_?Memory"
         r"|\b(?:torch|cuda|cupy)\.[\w.]{0,20}OutOfMemoryError",
         (*ANY, r"allocated so far: <used>", r"limit set to: <limit>"), unless=HOST,
@@ -255,15 +315,21 @@ _BY_PRIORITY = {
     Signature("gpu-memory", "", "gpu_oom",
         f"{NO_MEMORY_CUES}, {NO_ALLOCATION_CUES}, be allocated",
         rf"{NO_MEMORY}|{NO_ALLOCATION}|Malloc(?:Async|Managed)? failed|could not be allocated",
-        ANY, given=GPU, unless=rf"{HOST}|Cannot allocate memory|ibv_"),
+        ANY, given=GPU, unless=rf"{HOST}|Cannot allocate memory|ibv_|{NO_DRIVER}"),
     Signature("gpu-dispatch", "Transformers", "gpu_oom", "enough gpu ram",
         r"Make sure you have enough GPU RAM to fit", certainty="likely"),
     Signature("gpu-symptom", "", "gpu_oom",
         "dst tensor is not, cuda caching allocator, mem object allocation, "
-        "failed allocation, failed to pin",
+        "failed allocation, failed to pin, cublas create",
         r"Dst tensor is not initialized|NVML_SUCCESS == r~CUDACachingAllocator|CL_MEM_OBJECT_ALLOCATION_FAIL"
-        r"|(?-i:\bFAILED_ALLOCATION):|amdgpu~Failed to pin~error -12\b",
+        r"|(?-i:\bFAILED_ALLOCATION):|amdgpu~Failed to pin~error -12\b"
+        r"|CUBLAS_STATUS_NOT_INITIALIZED when calling .?cublasCreate",
         certainty="likely"),
+    Signature("gpu-resources", "", "gpu_oom",
+        "error out of resources, devmem allocation, allowed buffer size, invalid buffer size",
+        r"\b(?:PI|UR_RESULT)_ERROR_OUT_OF_RESOURCES|PT_DEVMEM Allocation failed"
+        r"|greater than the maximum allowed buffer size|Error: Invalid buffer size: <requested>(?<=[MGi]B)",
+        (r"size::<requested>", r"allocate <requested>", r"buffer size of <limit>"), "likely"),
     Signature("tensorrt", "TensorRT", "gpu_oom", "out of memory", r"Error Code \d{1,2}: OutOfMemory", ASKED),
   ),
 
@@ -274,6 +340,12 @@ _BY_PRIORITY = {
         r"Cannot allocate memory|(?:std::|St9)bad_alloc|\bbad allocation|\bENOMEM\b|memory exhausted"
         r"|memory allocation of \d{1,20} bytes failed|heap out of memory|runtime: out of memory"
         r"|paging file is too small",
+        ASKED, unless=NOT_SHORT_OF_RAM),
+    Signature("runtime-limit", "", "host_oom",
+        "errno, os error, allowed memory size, when used memory, all available ram, tcmalloc allocation",
+        r"\[Errno 12\]|\(os error 12\)|Allowed memory size of <limit> exhausted"
+        r"|OOM command not allowed when used"
+        r"|crashed after using all available RAM|tcmalloc: allocation failed",
         ASKED, unless=NOT_SHORT_OF_RAM),
     Signature("host-memory", "", "host_oom", f"{NO_MEMORY_CUES}, {NO_ALLOCATION_CUES}",
         f"{NO_MEMORY}|{NO_ALLOCATION}", ASKED + FREE, "likely", given=HOST,
@@ -292,7 +364,7 @@ _BY_PRIORITY = {
         "no space left, enospc, quota exceeded, disk is full, disk full, storage full, errno, os error, "
         "system is full, system full, disk error",
         r"No space left on (?:the )?device|\bENOSPC\b|Disk? ?c?quota exceeded|disk is full|\bdisk full\b"
-        r"|kind: StorageFull|\[Errno 28\]|\(os error 28\)|file ?system (?:is )?full|OutOfDiskError",
+        r"|kind: StorageFull|\[Errno 28\]|\(os error (?:28|112)\)|file ?system (?:is )?full|OutOfDiskError",
         unless=r"inotify|file watchers|watch limit|(?:add|create) (?:a )?watch|semget|keyring|session key"),
     Signature("hub-space-warning", "huggingface_hub", "enospc", "free disk space",
         r"Not enough free disk space to download", (r"size is: <requested>", r"only has <free>"), "likely",
@@ -302,6 +374,10 @@ _BY_PRIORITY = {
         certainty="likely"),
     Signature("short-write", "", "enospc", "wrote only, requested and",
         r"Wrote only \d{1,20} of \d{1,20} bytes|OSError: \d{1,20} requested and \d{1,20} written",
+        certainty="likely"),
+    Signature("store-full", "", "enospc", "free drive threshold, database space, usable temporary",
+        r"reached its minimum free drive threshold|database space exceeded"
+        r"|No usable temporary directory found",
         certainty="likely"),
     Signature("disk-short", "", "enospc",
         "disk space, enough space, free space, storage space, insufficient space",
@@ -322,12 +398,21 @@ _BY_PRIORITY = {
         r"|message length too large",
         (r"size <limit>: <requested>", r"found <requested>", r"limit is: <limit>", *BODY)),
   ),
+  1205: (
+    Signature("platform-cap", "AWS", "payload_too_large", "invoke endpoint, invoke function, invocation type",
+        r"InvokeEndpoint\w{0,20} operation:~(?:content length exceeded|oversize body"
+        r"|must have length less than)"
+        r"|Request must be smaller than <limit> for the InvokeFunction"
+        r"|<requested> payload is too large for the \w{1,20} invocation type",
+        (r"length exceeded <limit>", r"equal to <limit>", r"\(limit <limit>"),
+        unless=r"\bfrom primary|from model"),
+  ),
   1210: (
     Signature("body-limit", "", "payload_too_large",
         "too large, too big, exceed, oversize body, must be smaller, larger than, size limit, was reached, "
         "too much data, too long",
         r"(?:entity|payload|\bcontent|(?:request|http) body|\bbody(?= size)"
-        r"|\brequest(?= too large (?:[\"',.:]|$)))"
+        r"|\brequest(?=(?: is| was)? too large (?:[\"',.:(]|$)))"
         r"(?: size)?(?: is| was)?[\s_]?too[\s_]?(?:large|big|(?<=size\sis\stoo\s)long)"
         r"|\(message too big\)|length limit exceeded"
         r"|request_too_large|Too much data for max payload|has oversize body|Request must be smaller than"
@@ -344,7 +429,7 @@ _BY_PRIORITY = {
         r"(?:[^.:\n]|\.\w){0,60}?(?:exceed(?:s|ed)|above) (?:the )?(?:configured )?"
         r"(?:max(?:imum)?|allowed|limit)\b(?: \w{1,12}){0,3}? (?:size|\(\d|\(Action|of \d{1,20} bytes)"
         r"|Maximum (?:upload|request|message|payload) (?:size|length) exceeded|Content.Length too long"
-        r"|(?:message|upload) too large|at 'body' failed~must have length less than",
+        r"|(?:message|upload)(?: size)? too large|at 'body' failed~must have length less than",
         (r"equal to <limit>", r"size <requested>(?<=bytes)", *BODY), "likely",
         unless=r"\btokens\b|context (?:length|window)|header|truncat|batch size", decimal=True),
     Signature("http-413", "", "payload_too_large", "413",

@@ -2,6 +2,10 @@
 
 from collections.abc import Iterator
 
+from headroom.analysis.remedies.allocator import allocator_remedies
+from headroom.analysis.remedies.caches import storage_remedy
+from headroom.analysis.remedies.compilers import FEWER_JOBS, names_compiler
+from headroom.analysis.remedies.counts import FEWER_THREADS, RAISE_DESCRIPTORS
 from headroom.core.evidence import Evidence
 from headroom.core.pools import Cause
 from headroom.core.units import format_size
@@ -31,10 +35,10 @@ _BY_CAUSE: dict[Cause, tuple[str, ...]] = {
     ),
     "enospc": (
         "Find the volume with `headroom status`, or `df -h` and `df -i`: inodes give the same error.",
-        "Enlarge it, or point the model cache (HF_HOME) and TMPDIR at a volume with room.",
+        "Enlarge it, or move what is being written to a volume with room.",
     ),
     "shm": (
-        "Enlarge /dev/shm: `docker run --shm-size=8g`, or in Kubernetes mount an emptyDir with "
+        "Enlarge /dev/shm: `docker run --shm-size SIZE`, or in Kubernetes mount an emptyDir with "
         "`medium: Memory` there. What it holds counts towards the memory limit.",
     ),
     "payload_too_large": (
@@ -49,13 +53,14 @@ _BY_CAUSE: dict[Cause, tuple[str, ...]] = {
     "descriptors": (
         "If the count only rises, files or connections are not being closed: `ls -l /proc/PID/fd` shows "
         "which, and a higher limit only buys time.",
-        "Otherwise raise the limit: `ulimit -n`, systemd's LimitNOFILE or `docker run --ulimit nofile=N`.",
+        f"Otherwise raise the limit: {RAISE_DESCRIPTORS}.",
     ),
     "tasks": (
-        "Start fewer threads: set OMP_NUM_THREADS, OPENBLAS_NUM_THREADS and RAYON_NUM_THREADS, which default "
-        "to the host's cores in every worker. If the count only rises, threads or zombies are leaking.",
-        "Or raise the limit that `headroom status` shows to be full: `docker run --pids-limit`, systemd's "
-        "TasksMax, the kubelet's podPidsLimit or `ulimit -u`. If none is, a thread's stack found no memory.",
+        "Raise the limit that `headroom status` shows to be full: `docker run --pids-limit`, systemd's "
+        "TasksMax, the kubelet's podPidsLimit or `ulimit -u`. If none is, a thread's stack may have found no "
+        "memory, or an old seccomp profile may forbid clone3.",
+        FEWER_THREADS,
+        "If the count only rises, threads or zombies are leaking, and a higher limit only buys time.",
     ),
 }
 _JVM_OPTIONS = "; ".join(f"{server.title}: {server.jvm_options}" for server in DECLARED if server.jvm_options)
@@ -70,8 +75,23 @@ _BY_SIGNATURE = {
     "neuron-compiler-killed": "Compiling needs far more RAM than serving: use a larger machine for it.",
     "kubelet-counts": "The node ran out of inodes or process ids, not bytes: look for many small files, or "
     "for leaked processes.",
+    "ancdata": "PyTorch passes each tensor between processes as a descriptor: keep fewer alive, or call "
+    "torch.multiprocessing.set_sharing_strategy('file_system').",
     "nginx-body": "Raise client_max_body_size (ingress-nginx: the proxy-body-size annotation).",
     "grpc-message": "Raise the maximum message length on both the gRPC client and the server.",
+}
+# The advice for the cause would be wrong for these.
+_IN_PLACE_OF_CAUSE = {
+    "compiler-killed": (FEWER_JOBS, "Or install a prebuilt wheel, or build where there is more memory."),
+    "file-max": ("The whole machine's table is full: find the holder with `lsof`, or raise fs.file-max.",),
+    "select-range": (
+        "select() takes no descriptor above 1023, whatever the limit: close those that are leaking "
+        "(`ls -l /proc/PID/fd`), or use poll().",
+    ),
+    "platform-cap": (
+        "This cap is the platform's, and cannot be raised. Send smaller batches, or pass the input through "
+        "S3, as SageMaker's asynchronous endpoints do.",
+    ),
 }
 _KERNEL_LOG = (
     "Look for the kernel's record of a kill: `dmesg -T | headroom explain -` on the node, "
@@ -88,18 +108,31 @@ def remedies(evidence: Evidence) -> tuple[str, ...]:
     """Sentences for the operator, the most particular first. Without proof, they say where to look."""
     if evidence.certainty == "possible":
         return _WITHOUT_PROOF[evidence.cause]
-    particular = [_BY_SIGNATURE[evidence.signature]] if evidence.signature in _BY_SIGNATURE else []
-    return (*_from_figures(evidence), *particular, *_BY_CAUSE[evidence.cause])
+    is_kill = evidence.program == "Linux" and evidence.cause == "host_oom"
+    name = "compiler-killed" if is_kill and names_compiler(evidence.line) else evidence.signature
+    if name in _IN_PLACE_OF_CAUSE:
+        return _IN_PLACE_OF_CAUSE[name]
+    particular = [*_from_figures(evidence), *filter(None, [_BY_SIGNATURE.get(name)])]
+    if evidence.cause == "enospc" and (moved := storage_remedy(evidence.line)):
+        particular.append(moved)
+    return (*particular, *_own_advice(evidence, " ".join(particular)), *_BY_CAUSE[evidence.cause])
+
+
+def _own_advice(evidence: Evidence, said: str) -> Iterator[str]:
+    """The settings that the error names, but for those already `said`, as a flag or as an argument."""
+    changes = [
+        f"{change} `{name}`"
+        for change, name in evidence.advice
+        if change != "set" and name.lstrip("-").replace("_", "-") not in said.replace("_", "-")
+    ]
+    if changes:
+        yield f"The error itself says to {', or '.join(changes)}."
 
 
 def _from_figures(evidence: Evidence) -> Iterator[str]:
     fields = evidence.fields
     requested, capacity = fields.get("requested_bytes"), fields.get("capacity_bytes")
-    if evidence.fragmentation:
-        yield (
-            f"PyTorch held {format_size(fields['cached_bytes'])} unused, in pieces too small to serve. "
-            "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True (before 2.1, max_split_size_mb:128)."
-        )
+    yield from allocator_remedies(evidence)
     if evidence.cause == "gpu_oom" and requested and capacity and requested > capacity:
         yield "This one allocation is larger than the whole device: check the input's size and the batch."
     if capacity and fields.keys() >= {"free_bytes", "used_bytes", "cached_bytes"}:

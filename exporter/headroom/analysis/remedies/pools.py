@@ -4,7 +4,10 @@ import shlex
 from collections.abc import Iterator
 
 from headroom.analysis.consumers import Consumer
+from headroom.analysis.remedies.caches import memory_cache_remedy, storage_remedy
+from headroom.analysis.remedies.compilers import compiler_remedy
 from headroom.analysis.remedies.counts import count_remedies
+from headroom.core.facts.volumes import DirectoryWrites
 from headroom.core.pools import COUNTED_KINDS, Pool
 from headroom.core.snapshot import Snapshot
 from headroom.core.text import printable
@@ -37,8 +40,18 @@ def remedies(pool: Pool, consumer: Consumer | None, snapshot: Snapshot) -> tuple
         return count_remedies(pool, snapshot)
     general = _MEMORY_REMEDIES[pool.id.kind]
     if consumer and consumer.worker:
-        return f"If {printable(consumer.worker)} is not loading a model, it is leaking: restart it.", *general
+        return _for_growth(pool, consumer.worker, snapshot), *general
     return general
+
+
+def _for_growth(pool: Pool, name: str, snapshot: Snapshot) -> str:
+    server = next((worker.server for worker in snapshot.workers if worker.name == name), None)
+    if pool.id.kind in ("host", "cgroup"):
+        if advice := memory_cache_remedy(server):
+            return advice
+        if advice := compiler_remedy(name):
+            return advice
+    return f"If {printable(name)} is not loading a model, it is leaking: restart it."
 
 
 def _volume_remedies(pool: Pool, directory: str | None, snapshot: Snapshot) -> tuple[str, ...]:
@@ -48,6 +61,8 @@ def _volume_remedies(pool: Pool, directory: str | None, snapshot: Snapshot) -> t
     advice = [
         f"Stop the writer or delete what is not needed. Find it: `du -xh -d 2 {path} | sort -h | tail`."
     ]
+    if directory and (moved := storage_remedy(directory)):
+        advice.append(moved)
     if disk := _roomier_disk(pool, snapshot):
         advice.append(f"Write to {printable(disk.id.name)}, which has {format_size(disk.available)}.")
     if pool.is_shared_memory:
@@ -64,6 +79,11 @@ def after_full_volume(full: Pool, snapshot: Snapshot) -> Iterator[str]:
         yield "Enlarge it: `docker run --shm-size`, or in Kubernetes an emptyDir with `medium: Memory`."
         return
     yield "Enlarge it, or delete " + ("what is not needed." if full.id.unit == "bytes" else "small files.")
+    directories = (
+        writes.directory for writes in snapshot.facts_of(DirectoryWrites) if writes.pool == full.id
+    )
+    if moved := storage_remedy(next(directories, "")):
+        yield moved
     if disk := _roomier_disk(full, snapshot):
         room = format_amount(disk.available, full.id.unit)
         yield f"Or write to {printable(disk.id.name)}, which has {room} available."

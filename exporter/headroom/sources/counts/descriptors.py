@@ -53,7 +53,7 @@ def _type_of(target: str) -> DescriptorType:
 
 
 @dataclass(slots=True)
-class _Table:
+class _DescriptorTable:
     """One process's descriptors."""
 
     pid: int
@@ -77,13 +77,13 @@ class DescriptorsSource(Source):
 
     def __init__(self, proc: Path) -> None:
         self._proc = proc
-        self._tables: dict[int, _Table] = {}
+        self._tables: dict[int, _DescriptorTable] = {}
         self._pools: dict[PoolId, Pool] = {}
 
     def read(self, latest: Snapshot) -> Reading:
         started, now = time.thread_time(), time.monotonic()
-        tables: dict[int, _Table] = {}
-        found: dict[PoolId, tuple[Pool, _Table]] = {}
+        tables: dict[int, _DescriptorTable] = {}
+        found: dict[PoolId, tuple[Pool, _DescriptorTable]] = {}
         notes = []
         for worker in latest.workers:
             try:
@@ -103,7 +103,7 @@ class DescriptorsSource(Source):
         self._tables, self._pools = tables, pools
         return Reading(pools=list(pools.values()), facts=facts, notes=notes)
 
-    def _tables_of(self, worker: Worker, now: float) -> list[_Table]:
+    def _tables_of(self, worker: Worker, now: float) -> list[_DescriptorTable]:
         tables = []
         for pid in (worker.pids or (worker.pid,))[:MAX_PROCESSES_A_WORKER]:
             try:
@@ -115,18 +115,18 @@ class DescriptorsSource(Source):
                     raise
         return tables
 
-    def _measure(self, pid: int, now: float) -> _Table:
+    def _measure(self, pid: int, now: float) -> _DescriptorTable:
         used = count_descriptors(f"{self._proc}/{pid}/fd")
         table = self._tables.get(pid)
         if table is None or now - table.refreshed_at >= REFRESH_SECONDS:
-            table = _Table(pid, read_rlimit(self._proc, pid, OPEN_FILES), now)
+            table = _DescriptorTable(pid, read_rlimit(self._proc, pid, OPEN_FILES), now)
         elif used >= pace.FILLING_RATIO * (table.limit.soft or 0):
             # Servers raise their own limit as they start, and an operator may have just done so.
             table.limit = read_rlimit(self._proc, pid, OPEN_FILES)
         table.used = used
         return table
 
-    def _use(self, pool: Pool, table: _Table) -> DescriptorUse:
+    def _use(self, pool: Pool, table: _DescriptorTable) -> DescriptorUse:
         if pace.is_filling(pool) and not table.is_sampled:
             table.mostly = commonest_type(f"{self._proc}/{table.pid}/fd", table.used)
             table.is_sampled = True
