@@ -256,3 +256,29 @@ def test_kserves_hugging_face_runtime_needs_no_server_flag(write, tmp_path, gpus
     assert (result.verdict, result.server) == ("fits", server)
     assert result.demands[0].kind == ("gpu" if gpus else "cgroup")
     assert ("2,048 tokens" in result.demands[0].basis) == bool(server)
+
+
+@pytest.mark.parametrize(("release", "offered"), [("0.20", True), (None, True), ("0.35", False)])
+def test_bitsandbytes_is_offered_only_where_it_may_be_built_in(write, release, offered):
+    remedies = judge(write(), "vllm serve m", server_release=release, gpu_memory="12GiB").remedies
+    assert any("bitsandbytes" in remedy for remedy in remedies) == offered
+
+
+def test_a_modelopt_checkpoint_may_ask_for_an_8_bit_cache(write):
+    model, command = write(), "vllm serve m --max-model-len 16K"
+    before = judge(model, command).demands[0]
+    (model / "hf_quant_config.json").write_text('{"quantization": {"kv_cache_quant_algo": "FP8"}}')
+    after = judge(model, command).demands[0]
+    assert (before.low_bytes - after.low_bytes, after.high_bytes) == (GIB, before.high_bytes)
+
+
+@pytest.mark.parametrize("command", ["vllm serve m", "sglang serve m"])
+def test_offloaded_weights_move_to_the_host(write, command):
+    model = write()
+    before, after = (judge(model, f"{command} {flag}").demands for flag in ("", "--cpu-offload-gb 6"))
+    assert [a.low_bytes - b.low_bytes for a, b in zip(after, before, strict=True)] == [-6 * GIB, 6 * GIB]
+
+
+def test_a_release_in_the_settings_keeps_its_last_zero(write, tmp_path):
+    (config := tmp_path / "headroom.yaml").write_text("model:\n  server_release: 0.20\n")
+    assert "from 0.20.0" in judge(write(), "vllm serve m", config=config).assumed[0]

@@ -267,6 +267,14 @@ def _read_engine_launch(settings: Settings) -> Launch:
     )
 
 
+def _quantize_remedies(releases: Releases) -> Mapping[Quantization, str]:
+    """bitsandbytes is in 0.20, and is no longer built into 0.30."""
+    if releases.within((0, 30, 0)) == "always":
+        return {"fp8": "--quantization fp8"}
+    doubt = "" if releases.within(before=(0, 21, 0)) == "always" else ", if this release still has it"
+    return {"fp8": "--quantization fp8", "nf4": f"--quantization bitsandbytes{doubt}"}
+
+
 @lru_cache(maxsize=16)
 def _loader(releases: Releases, family: str) -> Loader:
     """What these releases do, of those that can load this family of models."""
@@ -296,7 +304,7 @@ def _loader(releases: Releases, family: str) -> Loader:
         else 0.9,  # Only the largest is safe to page on.
         usual_fraction=0.92 if raised_share else 0.9,
         fraction_excludes_cuda_context=True,
-        quantize_remedies={"fp8": "--quantization fp8", "nf4": "--quantization bitsandbytes"},
+        quantize_remedies=_quantize_remedies(releases),
         parallel_remedy="--tensor-parallel-size {}",
         context_remedy="--max-model-len {}",
         fraction_remedy="--gpu-memory-utilization {}",
