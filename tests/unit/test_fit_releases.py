@@ -282,3 +282,8 @@ def test_offloaded_weights_move_to_the_host(write, command):
 def test_a_release_in_the_settings_keeps_its_last_zero(write, tmp_path):
     (config := tmp_path / "headroom.yaml").write_text("model:\n  server_release: 0.20\n")
     assert "from 0.20.0" in judge(write(), "vllm serve m", config=config).assumed[0]
+
+
+def test_a_cache_of_a_stated_size_does_not_fill_the_share(write):
+    command = "vllm serve m --kv-cache-memory-bytes 8G"
+    assert judge(write(), command, server_release="0.19.0", gpu_free="78GiB").verdict == "fits"

@@ -30,6 +30,12 @@ class Releases(NamedTuple):
             return "never"
         return "always" if since <= self.since and self.before <= before else "maybe"
 
+    def doing(self, *, always: "Releases", maybe: "Releases") -> Likelihood:
+        """Of something that those in `always` are sure to do, and that the rest of `maybe` might."""
+        if self.within(*always) == "always":
+            return "always"
+        return "never" if self.within(*maybe) == "never" else "maybe"
+
     @property
     def is_wide(self) -> bool:
         """Whether they differ by more than patches."""

@@ -150,7 +150,8 @@ def state_blocks(shape: Shape, plan: Plan, capacity: int) -> Span:
         return Span(0, 0)
     least, usual = batch_limits(plan, capacity)
     is_like_small_card = any(low <= capacity <= high for low, high in loader.least_batch_capacities)
-    sequences = least.sequences if is_like_small_card else usual.sequences
+    default = min(least.sequences if is_like_small_card else usual.sequences, usual.tokens)
+    sequences = plan.sequences or default
     block = shape.state_elements // plan.shards * min(shape.state_layers, shape.cached_layers or shape.layers)
     item = _state_item_bytes(shape, plan)
     is_certain = loader.needs_state_blocks == "always" and plan.captures_graphs and plan.graphs_are_default

@@ -208,7 +208,7 @@ def _judge(pool: PoolId, need: Need, count: int, available: int | None, noun: st
 def _with_share(need: Need, model: Model, plan: Plan, room: Room) -> Need:
     """The need, allowing for a server that fills its share of the device whatever the model needs."""
     loader = plan.loader
-    if not loader.usual_fraction:
+    if not loader.usual_fraction or plan.cache_bytes:
         return need
     share = int(room.capacity * (plan.fraction or loader.usual_fraction))
     warm_up, low = warm_up_bytes(model, plan, room.capacity), need.span.low

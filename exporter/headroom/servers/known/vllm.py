@@ -11,7 +11,7 @@ import yaml
 from headroom.core.errors import InputError
 from headroom.core.facts.models import KvCache
 from headroom.core.launch import BatchLimits, Launch, Loader, Plan, Quantization
-from headroom.core.releases import ANY_RELEASE, Likelihood, Release, Releases
+from headroom.core.releases import ANY_RELEASE, Release, Releases
 from headroom.core.signature import Signature
 from headroom.core.units import GIB
 from headroom.core.weights import FLOAT_BYTES
@@ -283,12 +283,15 @@ def _loader(releases: Releases, family: str) -> Loader:
     may_be_v0 = releases.within(before=(0, 11, 0)) != "never"  # The old engine, which stayed as a fallback.
     raised_share, measures_cache = (releases.within(since) != "never" for since in ((0, 20, 0), (0, 34, 0)))
     # Neither the old engine nor a cache that is sized by measuring, which may not be possible, asks for it.
-    needs_share_free: Likelihood = "never" if releases.within((0, 9, 1)) == "never" else "maybe"
-    whole_chunks: Likelihood = "never" if releases.within(before=(0, 14, 0)) == "never" else "maybe"
-    if "always" in (releases.within(before=(0, 10, 0)), releases.within((0, 10, 1), (0, 14, 0))):
+    needs_share_free = releases.doing(always=Releases((0, 11, 0), (0, 34, 0)), maybe=Releases((0, 9, 1)))
+    # The oldest may cut the context to the window instead.
+    whole_windows = releases.doing(always=Releases((0, 8, 0), (0, 9, 1)), maybe=Releases(before=(0, 9, 1)))
+    whole_chunks = releases.doing(always=Releases((0, 10, 1), (0, 14, 0)), maybe=Releases(before=(0, 14, 0)))
+    if releases.within(before=(0, 10, 0)) == "always":
         whole_chunks = "always"
     # Earlier ones fail an assertion if a graph has more sequences than there are blocks, but for these two.
-    state_blocks: Likelihood = "never" if releases.within((0, 18, 0), (0, 19, 1)) == "always" else "maybe"
+    caps_graphs = releases.within((0, 18, 0), (0, 19, 1)) == "always"
+    state_blocks = "never" if caps_graphs else releases.doing(always=Releases((0, 20, 0)), maybe=ANY_RELEASE)
     return Loader(
         halves_float32=True,
         needs_device=True,
@@ -318,12 +321,10 @@ def _loader(releases: Releases, family: str) -> Loader:
         pads_mxfp4=True,
         of_releases=_loader,
         releases=releases,
-        needs_share_free="always"
-        if releases.within((0, 11, 0), (0, 34, 0)) == "always"
-        else needs_share_free,
-        keeps_whole_windows=releases.within(before=(0, 9, 1)),
+        needs_share_free=needs_share_free,
+        keeps_whole_windows=whole_windows,
         keeps_whole_chunks=whole_chunks,
-        needs_state_blocks="always" if releases.within((0, 20, 0)) == "always" else state_blocks,
+        needs_state_blocks=state_blocks,
         pools_compressor_state="always" if family == "deepseek_v4" else "maybe",
         sorts_logits=releases.within(before=(0, 17, 0)),
         profiles_whole_prompt="maybe" if may_be_v0 else "never",
