@@ -452,6 +452,53 @@ groups:
       status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
         }}:9849{{ end }}/{{ if $labels.pool }}#kind={{ $labels.kind }}&pool={{ urlquery $labels.pool }}{{ with $labels.unit
         }}&unit={{ . }}{{ end }}{{ end }}{{ end }}'
+  - uid: headroom-model-running-on-cpu
+    title: HeadroomModelRunningOnCpu
+    condition: B
+    data:
+    - refId: A
+      datasourceUid: prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        datasource:
+          type: prometheus
+          uid: prometheus
+        expr: headroom_weights_on_cpu_bytes > 0
+        instant: true
+        range: false
+    - refId: B
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: B
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: math
+        expression: is_number($A) || is_nan($A) || is_inf($A)
+    noDataState: OK
+    execErrState: KeepLast
+    for: 30s
+    keepFiringFor: 1m
+    missing_series_evals_to_resolve: 6
+    labels:
+      severity: warning
+      origin: mirror
+    annotations:
+      summary: A model that should be on the GPU runs on the CPU, in whole or in part.
+      description: '{{ or $labels.pod $labels.instance $labels.job }}: A model that should be on the GPU runs on
+        the CPU, in whole or in part.'
+      remedy: Read the server's log for why it did not use the GPU, make room there, and restart it.
+      runbook: headroom runbook HeadroomModelRunningOnCpu
+      runbook_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/runbooks/HeadroomModelRunningOnCpu.md{{ end }}'
+      status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/{{ end }}'
   - uid: headroom-kv-cache-full
     title: HeadroomKvCacheFull
     condition: B

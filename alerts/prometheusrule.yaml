@@ -325,6 +325,23 @@ spec:
         status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
           }}:9849{{ end }}/{{ if $labels.pool }}#kind={{ $labels.kind }}&pool={{ urlquery $labels.pool }}{{ with
           $labels.unit }}&unit={{ . }}{{ end }}{{ end }}{{ end }}'
+    - alert: HeadroomModelRunningOnCpu
+      expr: headroom_weights_on_cpu_bytes > 0
+      for: 30s
+      keep_firing_for: 1m
+      labels:
+        severity: warning
+        origin: mirror
+      annotations:
+        summary: A model that should be on the GPU runs on the CPU, in whole or in part.
+        description: '{{ or $labels.pod $labels.instance $labels.job }}: A model that should be on the GPU runs
+          on the CPU, in whole or in part.'
+        remedy: Read the server's log for why it did not use the GPU, make room there, and restart it.
+        runbook: headroom runbook HeadroomModelRunningOnCpu
+        runbook_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+          }}:9849{{ end }}/runbooks/HeadroomModelRunningOnCpu.md{{ end }}'
+        status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+          }}:9849{{ end }}/{{ end }}'
     - alert: HeadroomKvCacheFull
       expr: headroom_kv_cache_used_ratio >= 0.95
       for: 1m

@@ -20,6 +20,19 @@ tests:
     alert_rule_test:
       - {eval_time: 0m, alertname: HeadroomModelWillNotFit, exp_alerts: []}
 
+  - name: one model that has fallen back to the CPU, and one that has not
+    interval: 1m
+    input_series:
+      - {series: 'headroom_weights_on_cpu_bytes{job="m", pod="a", worker="ollama-server-0"}', values: '4e9x3'}
+      - {series: 'headroom_weights_on_cpu_bytes{job="m", pod="b", worker="ollama-server-0"}', values: '0x3'}
+    promql_expr_test:
+      - eval_time: 1m
+        expr: group without (alertname, alertstate, origin) (ALERTS{alertname="HeadroomModelRunningOnCpu", alertstate="firing"})
+        exp_samples:
+          - {labels: '{severity="warning", job="m", pod="a", worker="ollama-server-0"}', value: 1}
+    alert_rule_test:
+      - {eval_time: 0m, alertname: HeadroomModelRunningOnCpu, exp_alerts: []}
+
   - name: a cache that stays full
     interval: 1m
     input_series:

@@ -5,6 +5,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from headroom import check
 from headroom.alerts.catalogue.fit import WILL_NOT_FIT
 from headroom.core.units import GIB, MIB
 from rigs import model_files as rig
@@ -102,3 +103,13 @@ def test_preemptions_in_the_servers_metrics_warn(serve):
         vllm.shutdown()
     daemon.wait_for(lambda: daemon.metric("headroom_source_up", source="kv_cache") == 0)
     assert daemon.metric("headroom_kv_cache_used_ratio") is None
+
+
+def test_a_model_that_no_server_has_begun_to_load_is_as_short_as_check_says(serve, tmp_path):
+    rig.write_safetensors(tmp_path / "model/model.safetensors", {"up.weight": ("F32", (2**20, 2**20))})
+    daemon = serve("--model", tmp_path / "model")
+    daemon.wait_for(lambda: daemon.alerts("critical", WILL_NOT_FIT.name, kind="host"))
+    [demand, *_] = check(tmp_path / "model").demands
+    assert daemon.metric("headroom_demand_bytes", kind="host") == pytest.approx(
+        demand.required_bytes, abs=128 * MIB
+    )

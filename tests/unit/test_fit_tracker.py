@@ -13,6 +13,7 @@ from headroom.core.weights import Group, Model, Shape
 from headroom.core.workers import Worker
 
 GPU = PoolId("gpu", "0")
+RUNTIME_GIB = 225 / 1024
 TGI = Launch(Plan("tgi"))
 FOUR_WORKERS = Launch(Plan("gunicorn", workers=4), workers_stated=True)
 
@@ -28,7 +29,7 @@ class Machine:
         self.launch, self.model, self.young = launch, model, young
         self.analysis, self.time, self.paged = FitAnalysis(ModelConfig()), 0.0, False
 
-    def step(self, workers=None, gpu=None, others=0, attributed=True, mapped=0, seconds=1):
+    def step(self, workers=None, gpu=None, others=0, attributed=True, mapped=0, seconds=1, busy=False):
         """`workers` maps each PID to its RSS. `others` is foreign use of the GPU, or else of the host."""
         sizes = {pid: int(size * GIB) for pid, size in (workers or {}).items()}
         listed = tuple(Worker(f"w{pid}", self.launch.plan.server, pid, rss) for pid, rss in sizes.items())
@@ -39,7 +40,7 @@ class Machine:
             shares[GPU] = {listed[0].name: used[GPU]} if listed and attributed else {}
         used[HOST_MEMORY if gpu is None else GPU] += int(others * GIB)
         pools = {pool: Pool(pool, 16 * GIB, size, 16 * GIB - size) for pool, size in used.items()}
-        processes = dict.fromkeys(sizes, LoadProcess(int(mapped * GIB), self.young))
+        processes = dict.fromkeys(sizes, LoadProcess(int(mapped * GIB), self.young, busy))
         facts = (Load("server", self.launch, processes, "/model", self.model),)
         for _ in range(seconds):
             self.time += 1
@@ -114,7 +115,7 @@ def test_memory_that_was_in_use_before_the_model_arrived_is_not_the_model():
 
 def test_with_no_server_level_use_that_is_too_small_to_be_the_model_is_others():
     machine = Machine(Launch(Plan()), model_of(15)).step(others=3, seconds=7)
-    assert (machine.demand(HOST_MEMORY), machine.paged) == (15, True)
+    assert (machine.demand(HOST_MEMORY), machine.paged) == (15 + RUNTIME_GIB, True)
 
 
 def test_with_no_server_use_that_keeps_growing_may_be_the_model():
@@ -204,7 +205,7 @@ def test_a_model_that_arrives_beside_a_running_server_is_not_what_that_holds():
 
 
 def test_use_that_is_far_too_little_to_be_the_model_is_not_credited_to_it():
-    assert Machine(Launch(Plan()), model_of(40)).step(others=2).demand(HOST_MEMORY) == 40
+    assert Machine(Launch(Plan()), model_of(40)).step(others=2).demand(HOST_MEMORY) == 40 + RUNTIME_GIB
 
 
 def pages(launch, model, gpus, workers, host=1024):
@@ -290,3 +291,20 @@ def test_a_cache_that_may_be_on_a_gpu_that_cannot_be_seen_is_not_demanded_of_the
     for layers, paged in ((None, True), (0, True), (99, False)):
         launch = Launch(Plan("llama.cpp", context=131072, device_layers=layers))
         assert Machine(launch, model).step({1: 0.1}, seconds=3).paged == paged
+
+
+def test_the_runtimes_of_a_fleet_count_before_any_worker_has_loaded():
+    launch = Launch(Plan("gunicorn", workers=64), workers_stated=True)
+    assert Machine(launch, model_of(0.1)).step({1: 0.01}).paged
+
+
+def test_a_worker_that_is_level_but_still_at_work_stands_for_no_other():
+    machine = Machine(FOUR_WORKERS).step({1: 0.1})
+    assert not machine.step({1: 4.5}, busy=True, seconds=10).paged
+    assert "4.50 GiB each" in machine.step({1: 4.5}).findings[0].description
+    assert machine.step({1: 4.5}, busy=True).findings
+
+
+def test_a_worker_that_holds_too_little_for_the_model_stands_for_no_other():
+    machine = Machine(FOUR_WORKERS, model_of(3)).step({1: 0.1}).step({1: 0.4}, seconds=5)
+    assert "measured" not in machine.view.worst_demands()[HOST_MEMORY].basis

@@ -8,8 +8,8 @@ import msgspec
 
 from headroom.core.launch import Dtype, Plan, Quantization
 from headroom.core.releases import parse_releases, releases_named
-from headroom.servers.registry import SERVERS
-from headroom.servers.settings import MAX_CONTEXT, MAX_COUNT
+from headroom.servers.registry import SERVERS, read_launch
+from headroom.servers.settings import MAX_CONTEXT, MAX_COUNT, Settings
 
 Count = Annotated[int, msgspec.Meta(ge=1, le=MAX_COUNT)]
 Ratio = Annotated[float, msgspec.Meta(gt=0, le=1)]
@@ -44,6 +44,9 @@ class ModelConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
 
     def applied_to(self, plan: Plan) -> Plan:
         """The plan, with each setting that is stated here in place of its own."""
+        if self.server and not plan.server and SERVERS[self.server].loader.slots:
+            # With no flags it spills and saves prompts, which a bare plan does not.
+            plan = read_launch(self.server, Settings([self.server], {}, lambda path: "")).plan
         return replace(
             plan,
             server=self.server or plan.server,

@@ -85,6 +85,9 @@ class Loader:
     sequences_remedy: str | None = None
     batch_tokens_remedy: str | None = None
     prompt_cache_remedy: str | None = None  # In MiB.
+    checkpoints_remedy: str | None = None
+    cache_type_remedy: str | None = None  # Stores the KV cache in ggml's q8_0.
+    frontend_bytes: tuple[int, int] = (0, 0)  # The least and the most of its processes that hold no model.
 
     # If its releases differ: the loader of some of them, for a model of one `Shape.family`.
     of_releases: Callable[[Releases, str], "Loader"] | None = None
@@ -150,6 +153,11 @@ class Plan:
     remote_workers: int = 0  # Replicas on other machines, which share experts with these.
     captures_graphs: bool = False  # It captures CUDA graphs and warms up, perhaps after filling its share.
     has_unread_settings: bool = False  # They may lower its need, so no shortage is certain.
+    may_ignore_cache_type: bool = False  # For some models it keeps 16 bits, whatever `kv_item_bytes` says.
+    divides_context: bool = False  # Each sequence has an equal part of the cache, and sees no other.
+    checkpoints_per_slot: int = 0  # Copies of the state that cannot be rolled back.
+    untied_families: tuple[str, ...] = ()  # It loads their tied embedding again, as the head.
+    offloads_on_purpose: bool = False  # It was told to keep some or all of the model off the GPUs.
     releases: Releases = ANY_RELEASE
     family: str = ""  # Of the model, once that has been read.
     draft: Draft | None = None
@@ -188,6 +196,15 @@ class Plan:
         return self.workers + self.remote_workers if self.loader.replicas_share_experts else 1
 
 
+class Variant(NamedTuple):
+    """Which of a repository's GGUF files to load."""
+
+    tags: tuple[str, ...] = ()  # Quantizations, the most wanted first.
+    or_any: bool = False
+    file: str | None = None
+    with_projector: bool = True
+
+
 @dataclass(frozen=True, slots=True)
 class Launch:
     """What a running server was told to load, and how."""
@@ -202,6 +219,8 @@ class Launch:
     one_model: bool = True  # So its workers are all alike.
     unpacks_to: str | None = None
     unknown_flags: tuple[str, ...] = ()  # The names of flags that may bear on memory, and are not understood.
+    variant: Variant | None = None
+    companions: tuple[str, ...] = ()  # Files that it loads beside the model: a draft, a projector, adapters.
     draft_model: str | None = None  # As `model`.
     draft_flag: str | None = None  # The one of `unknown_flags` that names it.
     plan_without_devices: Plan | None = None  # If it is another kind of server when it is given no GPU.

@@ -86,6 +86,13 @@ class Header:
     key_widths: Mapping[int, int] = field(default_factory=dict)  # The outputs of key projections, by layer.
 
 
+class Companion(NamedTuple):
+    """A file that a server loads beside its model: a draft, a projector or an adapter."""
+
+    stored_bytes: int | None  # None if it cannot be read.
+    shape: Shape | None = None
+
+
 @dataclass(frozen=True, slots=True)
 class Model:
     """The sizes of a whole model, in memory and on disk."""
@@ -103,7 +110,11 @@ class Model:
     files: Mapping[str, int] = field(default_factory=dict)  # Sizes by name, of the files that are there.
     unlisted_bytes: int = 0  # Of small files that were left out of `files`, to bound it.
     draft_bytes: int = 0  # Beside `groups`: the layers that only speculative decoding loads.
+    companions: tuple[Companion, ...] = ()  # Those that `Launch.companions` names.
 
     @property
     def stored_bytes(self) -> int:
         return sum(self.groups.values())
+
+    def as_companion(self) -> Companion:
+        return Companion(self.stored_bytes, self.shape)

@@ -23,6 +23,15 @@ def families(view: FitView) -> Iterator[Family]:
         "What that model may still take: what is available, within its server's share of a GPU.",
         ((labels, d.available_bytes) for labels, d in demands if d.available_bytes is not None),
     )
+    yield gauge(
+        "weights_on_cpu_bytes",
+        "The least of a model's weights that runs on the CPU; absent unless all were meant for the GPU.",
+        (
+            ({"worker": load.name}, load.weights_on_cpu_bytes)
+            for load in view.loads
+            if load.weights_on_cpu_bytes is not None
+        ),
+    )
     if cache := view.kv_cache:
         yield gauge("kv_cache_used_ratio", "The share of the KV cache in use.", [({}, cache.used_ratio)])
         if cache.preemptions is not None:

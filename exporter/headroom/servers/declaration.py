@@ -37,8 +37,10 @@ class RequestLimit(Protocol):
     def role(self) -> str | None:
         """The name of the role that is given the setting. None if every process of the server is."""
 
-    def read(self, argv: Sequence[str], environment: Environment, read_file: ReadFile) -> ConfiguredLimit:
-        """The limit that such a process was started with."""
+    def read(
+        self, argv: Sequence[str], environment: Environment, read_file: ReadFile
+    ) -> ConfiguredLimit | None:
+        """The limit that such a process was started with, or None if it has none."""
 
 
 @dataclass(frozen=True, slots=True)

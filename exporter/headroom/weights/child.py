@@ -19,6 +19,7 @@ from typing import IO
 import msgspec
 
 from headroom.core.errors import InputError
+from headroom.core.launch import Variant
 from headroom.core.units import KIB, MIB, format_size
 from headroom.core.weights import Format, Group, Model
 from headroom.weights.assembly import NoWeightsError
@@ -40,8 +41,8 @@ class ReadResult:
     cpu_seconds: float = 0.0
 
 
-def encode_request(path: Path, prefer: Format | None, revision: str) -> bytes:
-    return json.dumps([str(path), prefer, revision]).encode() + b"\n"
+def encode_request(path: Path, prefer: Format | None, revision: str, variant: Variant | None = None) -> bytes:
+    return json.dumps([str(path), prefer, revision, variant]).encode() + b"\n"
 
 
 def _encode_result(result: ReadResult) -> bytes:
@@ -75,9 +76,11 @@ def _with_largest_files(model: Model) -> Model:
     return replace(model, files=kept, unlisted_bytes=sum(model.files.values()) - sum(kept.values()))
 
 
-def _read(path: Path, prefer: Format | None, revision: str) -> ReadResult:
+def _read(path: Path, prefer: Format | None, revision: str, variant: Variant | None) -> ReadResult:
     try:
-        model = read_model(path, prefer=prefer, revision=revision, arriving=True, open_archive=_open_archive)
+        model = read_model(
+            path, prefer=prefer, revision=revision, arriving=True, open_archive=_open_archive, variant=variant
+        )
         return ReadResult(_with_largest_files(model), model.unknown)
     except NoWeightsError:
         return ReadResult()
@@ -121,8 +124,8 @@ def main() -> None:
     _exit_with_parent(lifeline)
     _limit_resources(memory_bytes)
     for line in sys.stdin.buffer:
-        path, prefer, revision = json.loads(line)
+        path, prefer, revision, variant = json.loads(line)
         started = time.process_time()
-        result = _read(Path(path), prefer, revision)
+        result = _read(Path(path), prefer, revision, variant and Variant(*variant))
         sys.stdout.buffer.write(_encode_result(replace(result, cpu_seconds=time.process_time() - started)))
         sys.stdout.buffer.flush()

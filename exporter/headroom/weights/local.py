@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import IO
 
 from headroom.core.errors import InputError
+from headroom.core.launch import Variant
 from headroom.core.text import decode_text
 from headroom.core.weights import Format, Header, Model
 from headroom.weights.assembly import NoWeightsError, assemble
@@ -28,7 +29,9 @@ from headroom.weights.files import (
     no_content,
     parse,
 )
+from headroom.weights.hub_downloads import begun_bytes_to_come
 from headroom.weights.stream import MAX_FILES
+from headroom.weights.variants import files_of_variant
 
 MAX_DEPTH = 8
 MAX_CACHED_ITEMS = 30_000  # Groups in headers and shards in indexes, of about 200 bytes each.
@@ -191,26 +194,31 @@ def _folder_files(folder: Path) -> Iterator[tuple[str, os.stat_result]]:
                 yield f"../../blobs/{name}", status
 
 
-def _read_folder(folder: Path, prefer: Format | None, arriving: bool, opener: ArchiveOpener) -> Model:
-    files, in_progress, arrived = [], [], 0
+def _read_folder(
+    folder: Path, prefer: Format | None, arriving: bool, opener: ArchiveOpener, variant: Variant | None
+) -> Model:
+    files, in_progress = [], {}
     for name, status in _folder_files(folder):
         if _IN_PROGRESS.search(name):
-            in_progress.append(name)
             # Downloaders seek ahead, so only the blocks that are allocated have arrived.
-            arrived += min(status.st_size, status.st_blocks * 512)
+            in_progress[name] = min(status.st_size, status.st_blocks * 512)
         else:
             files.append(_file(folder, name, status))
+    arrived = sum(in_progress.values())
+    begun = begun_bytes_to_come(folder, in_progress) if in_progress else 0
     try:
-        model = assemble(str(folder), files, prefer=prefer, arriving=arriving)
+        model = assemble(str(folder), files_of_variant(files, variant), prefer=prefer, arriving=arriving)
     except NoWeightsError:
         archives = [file.name for file in files if file.name.lower().endswith(ARCHIVE_SUFFIXES)]
         if len(archives) == 1:
             return _read_archive(folder / archives[0], prefer, opener)
         if in_progress:
             first = os.path.normpath(folder / min(in_progress))
+            if begun and arriving:
+                return Model(None, {}, arrived + begun, begun, unknown=f"{first}: still downloading")
             raise NoWeightsError(f"{first}: still downloading, and no index gives its size") from None
         raise
-    return replace(model, missing_bytes=max(0, model.missing_bytes - arrived))
+    return replace(model, missing_bytes=max(begun, model.missing_bytes - arrived))
 
 
 @contextmanager
@@ -242,11 +250,12 @@ def read_model(
     revision: str = "main",
     arriving: bool = False,
     open_archive: ArchiveOpener = lambda path: path.open("rb"),
+    variant: Variant | None = None,
 ) -> Model:
     """Read a model's headers, or raise InputError with the file and the cause. `arriving`: see `assemble`."""
     with _as_input_errors(path):
         if folder := _folder_meant_by(path, revision):
-            return _read_folder(folder, prefer, arriving, open_archive)
+            return _read_folder(folder, prefer, arriving, open_archive, variant)
         if path.name.lower().endswith(ARCHIVE_SUFFIXES):
             return _read_archive(path, prefer, open_archive)
         return _read_named_file(path, arriving)

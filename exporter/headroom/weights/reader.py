@@ -12,6 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from headroom.core.errors import InputError
+from headroom.core.launch import Variant
 from headroom.core.units import MIB, MINUTE
 from headroom.core.weights import Format
 from headroom.weights.assembly import NoWeightsError
@@ -121,7 +122,9 @@ class ModelReader:
         self._last_used = 0.0
         self._closed = False
 
-    def read(self, path: Path, prefer: Format | None = None, revision: str = "main") -> ReadResult:
+    def read(
+        self, path: Path, prefer: Format | None = None, revision: str = "main", variant: Variant | None = None
+    ) -> ReadResult:
         """Read a model, or return the cached result. An error is returned as `problem`, not raised."""
         try:
             before = fingerprint(path, revision)
@@ -129,14 +132,14 @@ class ModelReader:
             return ReadResult()
         except InputError as error:
             return ReadResult(problem=str(error))
-        files = before, prefer
+        files = before, prefer, variant
         files_at_path = files, path  # A problem names its path, so it is not shared.
         if result := self._cached(files, files_at_path):
             return result
         with self._lock:
             if result := self._cached(files, files_at_path):  # Read by the thread that held the lock.
                 return result
-            result = self._read_in_child(path, prefer, revision)
+            result = self._read_in_child(path, encode_request(path, prefer, revision, variant))
             free = replace(result, cpu_seconds=0.0)
             if result.problem:
                 self._results.put(files_at_path, (free, time.monotonic() + RETRY_SECONDS))
@@ -180,10 +183,9 @@ class ModelReader:
             raise _NoReplyError("was stopped")
         return self._child
 
-    def _read_in_child(self, path: Path, prefer: Format | None, revision: str) -> ReadResult:
+    def _read_in_child(self, path: Path, request: bytes) -> ReadResult:
         started = time.monotonic()
         try:
-            request = encode_request(path, prefer, revision)
             return self._running_child().ask(request, self._deadline_seconds)
         except _NoReplyError as error:
             self._stop_child()

@@ -1,4 +1,4 @@
-"""Alerts on a model that will not fit, and on a full KV cache."""
+"""Alerts on a model that will not fit or has fallen back to the CPU, and on a full KV cache."""
 
 from headroom.core.findings import Alert
 from headroom.core.units import MINUTE
@@ -11,6 +11,14 @@ WILL_NOT_FIT = Alert(
     summary="A model needs more of a pool than is available.",
     remedy="Run `headroom check` on the model for the changes that would make it fit.",
     expr="headroom_demand_bytes > headroom_demand_available_bytes",
+)
+RUNNING_ON_CPU = Alert(
+    name="HeadroomModelRunningOnCpu",
+    severity="warning",
+    summary="A model that should be on the GPU runs on the CPU, in whole or in part.",
+    remedy="Read the server's log for why it did not use the GPU, make room there, and restart it.",
+    expr="headroom_weights_on_cpu_bytes > 0",
+    hold_seconds=30.0,
 )
 KV_CACHE_FULL = Alert(
     name="HeadroomKvCacheFull",
@@ -28,4 +36,4 @@ KV_CACHE_PREEMPTING = Alert(
     expr=f"increase(headroom_kv_cache_preemptions_total[{PREEMPTION_WINDOW_SECONDS}s]) > 0",
 )
 
-ALERTS = (WILL_NOT_FIT, KV_CACHE_FULL, KV_CACHE_PREEMPTING)
+ALERTS = (WILL_NOT_FIT, RUNNING_ON_CPU, KV_CACHE_FULL, KV_CACHE_PREEMPTING)

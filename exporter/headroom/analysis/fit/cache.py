@@ -117,6 +117,8 @@ def kv_cache(shape: Shape, plan: Plan, tokens: Span, capacity: int = 0) -> Span:
     whole = _keeps_whole_windows(shape, plan)
     low = _elements(shape, plan, tokens.low, least, whole == "always") * (1 if may_halve else most_bytes)
     high = _elements(shape, plan, tokens.high, usual, whole != "never") * most_bytes
+    if plan.may_ignore_cache_type:
+        high *= max(1, 2 / most_bytes)
     if plan.loader.pools_compressor_state == "always":
         low += _compressor_bytes(shape, plan, tokens.low, least.tokens)
     if plan.loader.pools_compressor_state != "never":

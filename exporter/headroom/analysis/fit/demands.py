@@ -4,12 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from headroom.analysis.fit import sizes
+from headroom.analysis.fit import ggml_host, sizes
 from headroom.analysis.fit.cache import context_tokens, kv_cache, recurrent_state, state_blocks
 from headroom.analysis.fit.overhead import (
     device_overhead,
     encoder_activations,
-    step_buffers,
     usual_overhead,
     warm_up_bytes,
 )
@@ -23,10 +22,10 @@ from headroom.core.weights import Model, Shape
 MISSING_DEVICE = "missing"  # The pool of the shards for which there is no device.
 
 # A process before it holds any weights. The first is measured by benchmarks/fit_real_models.py.
-_PYTHON_RUNTIME = Span(225 * MIB, 690 * MIB)
+_PYTHON_RUNTIME = Span(225 * MIB, 512 * MIB)
+_USUAL_PYTHON_RUNTIME_BYTES = 270 * MIB  # Without torch's libraries, which workers share.
 _DEVICE_RUNTIME = Span(500 * MIB, 3 * GIB)  # CUDA's and Neuron's libraries too.
 _NATIVE_RUNTIME = Span(32 * MIB, 512 * MIB)
-_GGML_RUNTIME = Span(32 * MIB, 128 * MIB)  # Without the buffers of a step: benchmarks/fit_llama_server.py.
 _NEURON_SCRATCH = 512 * MIB
 _SOME_CAPACITY_BYTES = 1  # Stands for a device that could not be read.
 
@@ -41,6 +40,7 @@ class Need:
     bounded: bool = True
     spare: int = 0  # The part of the low end that it can do without.
     cache: int = 0  # The least of it that is a cache which the server allocates whole, at its start.
+    usual: int | None = None  # The high end with a usual runtime, where that is well known.
 
 
 def uses_device(model: Model, plan: Plan, machine: Machine) -> bool:
@@ -94,6 +94,34 @@ def _weights_basis(model: Model, span: Span, description: str) -> str:
     return f"weights {span} {description}"
 
 
+def _companions(model: Model, plan: Plan, tokens: Span | None, *, on_device: bool) -> tuple[Span, str]:
+    """The files that are loaded beside the model. A draft has a 16-bit cache for the same context."""
+    parts = []
+    for other in model.companions:
+        parts.append(Span(other.stored_bytes or 0, other.stored_bytes or 0))
+        if other.shape and tokens:
+            cache = kv_cache(other.shape, replace(plan, kv_item_bytes=2, tensor_parallel=1), tokens)
+            parts += [cache, Span(0, ggml_host.runtime(other.shape, plan, tokens.high).high)]
+    span = total(*parts)
+    if on_device:  # Flags of their own may keep them on the host.
+        span = Span(0, span.high)
+    basis = f"; files loaded beside it {span}" if span.high else ""
+    if any(other.stored_bytes is None for other in model.companions):
+        basis += "; not counted: a file loaded beside it, which cannot be read here"
+    return span, basis
+
+
+def _saved_prompts(model: Model, plan: Plan, tokens: Span | None) -> tuple[Span, str]:
+    """What traffic adds on the host, wherever the model runs."""
+    longest = tokens.high if tokens else 0
+    parts = {
+        "earlier prompts": ggml_host.earlier_prompts_bytes(model.shape, plan, longest),
+        "checkpoints": ggml_host.checkpoints_bytes(model.shape, plan, longest),
+    }
+    basis = "".join(f"; {name} up to {format_size(size)}" for name, size in parts.items() if size)
+    return Span(0, sum(parts.values())), basis
+
+
 def device_need(model: Model, plan: Plan, capacity: int) -> Need:
     """What one shard takes of a device of this capacity: weights, KV cache and runtime."""
     plan = plan.for_model(model)
@@ -114,8 +142,9 @@ def device_need(model: Model, plan: Plan, capacity: int) -> Need:
     tokens = context_tokens(model, plan, (capacity or _SOME_CAPACITY_BYTES) * plan.shards)
     overhead = device_overhead(model, plan, tokens.high if tokens else 0, capacity)
     batch, batch_basis = _batch(model, plan, loaded)
-    span = total(weights, cache, overhead, batch)
-    basis += f"{cache_basis}{batch_basis}; runtime {overhead}"
+    companions, companions_basis = _companions(model, plan, tokens, on_device=True)
+    span = total(weights, cache, overhead, batch, companions)
+    basis += f"{cache_basis}{batch_basis}{companions_basis}; runtime {overhead}"
     if spills := plan.spills or plan.loader.spills:
         basis += "; layers that do not fit run on the CPU"
     spare = span.low if spills or plan.has_unread_settings else 0
@@ -148,8 +177,8 @@ def host_need(model: Model, plan: Plan, *, on_device: bool) -> Need:
     loaded = sizes.weights(model, plan, on_device=on_device)
     stored = model.stored_bytes // plan.shards
     runtime = _NATIVE_RUNTIME if loader.native else _PYTHON_RUNTIME
-    prompts = Span(0, plan.prompt_cache_bytes)
-    prompts_basis = f"; earlier prompts up to {format_size(prompts.high)}" if prompts.high else ""
+    tokens = context_tokens(model, plan, _SOME_CAPACITY_BYTES * on_device)
+    prompts, prompts_basis = _saved_prompts(model, plan, tokens)
     if on_device:
         runtime = Span(_NATIVE_RUNTIME.low, _DEVICE_RUNTIME.high) if loader.native else _DEVICE_RUNTIME
         left = int(loaded.span.low * (1 - sizes.device_share(model, plan)))
@@ -170,21 +199,23 @@ def host_need(model: Model, plan: Plan, *, on_device: bool) -> Need:
     source = Span(mapped, max(read, stored if loaded.converted or loaded.span.high > loaded.expected else 0))
     cache, cache_basis, cache_known = _kv_cache(model, plan, 1.0, 0)
     if loader.slots and model.shape:
-        tokens = context_tokens(model, plan)
-        buffers = step_buffers(model.shape, plan, tokens.high if tokens else 0, on_device=False)
-        runtime = total(_GGML_RUNTIME, Span(0, buffers))
+        runtime = ggml_host.runtime(model.shape, plan, tokens.high if tokens else 0)
+    companions, companions_basis = _companions(model, plan, tokens, on_device=False)
     batch, batch_basis = _batch(model, plan, loaded)
     basis = f"{_weights_basis(model, loaded.span, loaded.description)}{cache_basis}{batch_basis}"
-    basis += f"; runtime {runtime}{prompts_basis}"
+    if copy := ggml_host.copied_embedding_bytes(model, plan):
+        basis += f"; a second embedding of {format_size(copy)} in most releases"
+    basis += f"{companions_basis}; runtime {runtime}{prompts_basis}"
     if source.high:
         basis += f"; files being read {source}" + (", which the kernel can drop" if mapped else "")
-    span = total(runtime, loaded.span, source, cache, batch, prompts)
+    span = total(runtime, loaded.span, source, cache, batch, prompts, companions, Span(copy, copy))
     bounded = cache_known and not model.unknown
     if plan.has_unread_settings:
         return Need(span, 0, basis, bounded, span.low)
     # Layers that are asked onto a device take their cache with them, even if it is one that cannot be seen.
-    certain_cache = cache.low if loader.slots and not plan.device_layers else 0
-    return Need(span, loaded.span.low, basis, bounded, mapped, certain_cache)
+    certain_cache = cache.low + companions.low if loader.slots and not plan.device_layers else 0
+    usual = span.high - runtime.high + _USUAL_PYTHON_RUNTIME_BYTES if runtime is _PYTHON_RUNTIME else None
+    return Need(span, loaded.span.low, basis, bounded, mapped + copy, certain_cache, usual)
 
 
 def placement(plan: Plan, devices: Sequence[Room]) -> Counter[Room]:
@@ -203,6 +234,17 @@ def _judge(pool: PoolId, need: Need, count: int, available: int | None, noun: st
     basis = f"{count} {noun}s, each: {need.basis}" if count > 1 else need.basis
     span = Span(need.span.low * count, need.span.high * count)
     return judge(pool, span, available, basis + note, bounded=need.bounded, spare=need.spare * count)
+
+
+def _with_frontend(need: Need, plan: Plan) -> Need:
+    """All of a server's workers on the host, and the processes in front of them."""
+    count, frontend = plan.local_shards, Span(*plan.loader.frontend_bytes)
+    noun = "worker" if plan.shards == 1 else "shard"
+    basis = f"{count} {noun}s, each: {need.basis}" if count > 1 else need.basis
+    if frontend.high:
+        basis += f"; and a frontend of {frontend}"
+    span = total(Span(need.span.low * count, need.span.high * count), frontend)
+    return replace(need, span=span, basis=basis, spare=need.spare * count)
 
 
 def _with_share(need: Need, model: Model, plan: Plan, room: Room) -> Need:
@@ -261,10 +303,9 @@ def memory_demands(model: Model, plan: Plan, machine: Machine) -> list[Demand]:
         on_devices = sum(room.available for room in machine.devices) // count
         weights = sizes.weights(model, plan, on_device=True).span.low
         plan = replace(plan, offloaded_bytes=max(0, weights - on_devices))
-    need = host_need(model, plan, on_device=on_device)
+    need = _with_frontend(host_need(model, plan, on_device=on_device), plan)
     rooms: list[tuple[PoolId, int | None]] = [(room.pool, room.available) for room in machine.memory]
-    noun = "worker" if plan.shards == 1 else "shard"
-    return demands + [_judge(pool, need, count, room, noun) for pool, room in rooms or [(HOST_MEMORY, None)]]
+    return demands + [_judge(pool, need, 1, room, "worker") for pool, room in rooms or [(HOST_MEMORY, None)]]
 
 
 def disk_demands(writes: Sequence[Write]) -> list[Demand]:

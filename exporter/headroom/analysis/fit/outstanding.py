@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from headroom.analysis.fit.demands import device_need, host_need, placement, usable, uses_device
+from headroom.analysis.fit.demands import Need, device_need, host_need, placement, usable, uses_device
 from headroom.analysis.fit.machine import machine_of
 from headroom.analysis.fit.plan import Machine, Span
 from headroom.core.facts.models import Load, Room
@@ -140,23 +140,37 @@ class LoadProgress:
                 claim = replace(claim, reserving=True)
             yield claim
 
+    @cached_property
+    def knows_runtime(self) -> bool:
+        """Whether the files show what loads them. Compiled and exported models need no torch."""
+        formats = ("gguf",) if self.plan.loader.slots else ("safetensors", "pytorch")
+        return self.load.model is not None and self.load.model.format in formats
+
+    def certain_of(self, need: Need) -> int:
+        """The part of one worker's need of the host that is certain enough to page on."""
+        may_have_unseen_device = self.plan.loader.slots and self.plan.device_layers
+        if self.knows_runtime and not may_have_unseen_device:
+            return need.span.low - need.spare
+        return need.weights + need.cache
+
     def on_host(self) -> Iterator[RemainingNeed]:
-        """Host memory, going by the headers. Only weights and a fixed cache are certain: runtimes differ."""
+        """Host memory, going by the headers."""
         model, plan = self.load.model, self.plan
         if model is None:
             return
         on_device = uses_device(model, plan, self.machine)
         need, count = host_need(model, plan, on_device=on_device), plan.local_shards
+        each, frontend = self.certain_of(need), plan.loader.frontend_bytes[0] * self.knows_runtime
         for room in self.machine.memory:
             held = sum(worker.rss for worker in self.members) if self.members else self.held(room)
+            launched = sum(w.rss for w in self.members if w.launcher and w not in self.holders)
             met = held
             if count > 1 and self.members:  # One worker's excess does not load another's copy.
-                met = sum(min(worker.rss, need.weights) for worker in self.holders[:count])
-            launchers = [w for w in self.members if w.launcher and w not in self.holders]
-            fronts = sum(worker.rss for worker in launchers) if self.holders else 0
+                met = sum(min(worker.rss, each) for worker in self.holders[:count]) + min(launched, frontend)
+            fronts = max(frontend, launched if self.holders else 0)
             low, high = (size * count + fronts - held for size in need.span)
             basis = f"{count} workers, each: {need.basis}" if count > 1 else need.basis
-            goal = (need.weights + need.cache) * count
+            goal = each * count + frontend
             yield RemainingNeed(
                 room, held, max(0, goal - met), low, high, room.available, basis, goal, need.bounded
             )

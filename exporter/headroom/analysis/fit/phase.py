@@ -42,7 +42,8 @@ def _holds_the_model(progress: LoadProgress) -> bool:
     )
     on_devices = sum(map(progress.held, machine.devices))
     if progress.members:
-        in_memory = sum(worker.rss for worker in progress.members)
+        has_frontend = any(progress.plan.loader.frontend_bytes)
+        in_memory = sum(worker.rss for worker in (progress.holders if has_frontend else progress.members))
         return (
             max(on_devices, in_memory if not progress.plan.loader.needs_device else 0)
             >= weights * LEAST_WEIGHTS_SHARE
@@ -80,6 +81,7 @@ class LoadPhase:
     _model_bytes: int | None = None
     _growth: GrowthTimer | None = None
     _workers: dict[int, GrowthTimer] = field(default_factory=dict)
+    _rested: set[int] = field(default_factory=set)  # The workers that have been idle since they last grew.
 
     def note_arrival(self, progress: LoadProgress) -> None:
         """Record each pool's use as a baseline while the model cannot yet be part of it."""
@@ -105,8 +107,12 @@ class LoadPhase:
         load, now = progress.load, progress.snapshot.time
         before, holders = self._workers, progress.holders
         self._workers = {w.pid: before.get(w.pid) or GrowthTimer(progress.private(w), now) for w in holders}
+        self._rested &= self._workers.keys()
         for worker in holders:
-            self._workers[worker.pid].update(progress.private(worker), now)
+            if self._workers[worker.pid].update(progress.private(worker), now):
+                self._rested.discard(worker.pid)
+            elif not load.processes[worker.pid].busy:
+                self._rested.add(worker.pid)
 
         held = sum(map(progress.held, progress.machine.devices)) + sum(w.rss for w in progress.members)
         if not progress.members and not progress.machine.devices:
@@ -143,8 +149,10 @@ class LoadPhase:
             worker
             for worker in progress.holders
             if now - self._workers[worker.pid].grew_at >= WORKER_LOADED_AFTER_SECONDS
+            if worker.pid in self._rested
             if progress.private(worker) >= min(largest // 3, SURELY_LOADED_BYTES)
-            if worker.rss >= least_rss or progress.private(worker) * WORKER_SIZE_SPREAD_RATIO >= largest
+            if worker.rss >= least_rss
+            or (not progress.knows_runtime and progress.private(worker) * WORKER_SIZE_SPREAD_RATIO >= largest)
         ]
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from headroom.alerts.catalogue.fit import WILL_NOT_FIT
-from headroom.analysis.fit import sizes
+from headroom.analysis.fit import cpu_fallback, sizes
 from headroom.analysis.fit.kv_cache import KvCacheAnalysis
 from headroom.analysis.fit.outstanding import LoadProgress, RemainingNeed
 from headroom.analysis.fit.phase import ExpectedGrowth, LoadPhase
@@ -33,6 +33,7 @@ class LoadView:
     weights_bytes: int | None  # Per device.
     demands: tuple[Demand, ...]  # What is still to come.
     problem: str | None
+    weights_on_cpu_bytes: int | None = None  # Of a loaded model that was meant to be on the GPUs.
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,6 +123,7 @@ def _view(progress: LoadProgress, phase: LoadPhase, needs: Sequence[RemainingNee
         weights_bytes=weights,
         demands=tuple(_demand(claim) for claim in needs if claim.required or claim.bounded),
         problem=load.problem and printable(load.problem),
+        weights_on_cpu_bytes=None if phase.loading else cpu_fallback.weights_on_cpu(progress),
     )
 
 
@@ -175,6 +177,8 @@ class FitAnalysis:
                 if need.required > need.usable and need.room in progress.machine.devices
             )
             views.append(_view(progress, state.phase, current))
+            if on_cpu := views[-1].weights_on_cpu_bytes:
+                findings.append(cpu_fallback.finding(progress, on_cpu))
             for claim in current:
                 if claim.required > claim.usable and claim.room.pool not in short:
                     short.add(claim.room.pool)

@@ -7,7 +7,8 @@ from itertools import takewhile
 
 from headroom.analysis.fit import sizes
 from headroom.analysis.fit.cache import batch_limits, context_tokens
-from headroom.analysis.fit.demands import MISSING_DEVICE, memory_demands, placement, uses_device
+from headroom.analysis.fit.demands import MISSING_DEVICE, host_need, memory_demands, placement, uses_device
+from headroom.analysis.fit.ggml_host import checkpoints_bytes
 from headroom.analysis.fit.plan import Demand, Machine, Verdict, worst
 from headroom.core.facts.models import Room, Write
 from headroom.core.launch import Dtype, Plan
@@ -19,6 +20,7 @@ MAX_DEVICES = 16
 CONTEXT_STEP = 256
 SAFE_FRACTION = 0.95
 PROMPT_CACHE_STEP_BYTES = 64 * MIB
+Q8_0_ITEM_BYTES = 34 / 32
 _DEVICE_KINDS = ("gpu", "neuron")
 
 
@@ -114,22 +116,51 @@ class _Search:
         if count := self.largest(range(1, plan.batch_size or 0), lambda n: replace(plan, batch_size=n)):
             yield from self.offer(replace(plan, batch_size=count), f"Send batches of at most {count:,}")
 
+    def cache_type(self) -> Iterator[str]:
+        plan, flag = self.plan, self.plan.loader.cache_type_remedy
+        if flag and (plan.may_ignore_cache_type or (plan.kv_item_bytes or 2) > Q8_0_ITEM_BYTES):
+            smaller = replace(
+                plan,
+                kv_item_bytes=Q8_0_ITEM_BYTES,
+                may_ignore_cache_type=False,
+                stores_attention_scores=False,
+            )
+            yield from self.offer(smaller, f"Store the KV cache in 8 bits: {flag}")
+
     def prompt_cache(self) -> Iterator[str]:
         plan, flag = self.plan, self.plan.loader.prompt_cache_remedy
+        if self._has_checkpoints() and self.verdict(replace(plan, prompt_cache_bytes=0)) != "fits":
+            bare, flags = self._without_saved_prompts()
+            yield from self.offer(bare, f"Keep no earlier prompts: {flags}")
+            return
         limits = range(0, plan.prompt_cache_bytes, PROMPT_CACHE_STEP_BYTES)
         if flag and (size := self.largest(limits, lambda n: replace(plan, prompt_cache_bytes=n))) is not None:
             text = f"Limit the cache of earlier prompts: {flag.format(size // MIB)}"
             yield from self.offer(replace(plan, prompt_cache_bytes=size), text)
 
-    def context_and_prompt_cache(self) -> Iterator[str]:
-        """A shorter context alone would load, and then run out as the cache of prompts grows."""
-        flag = self.plan.loader.prompt_cache_remedy
+    def _has_checkpoints(self) -> bool:
+        return bool(checkpoints_bytes(self.model.shape, self.plan, CONTEXT_STEP))
+
+    def _without_saved_prompts(self) -> tuple[Plan, str]:
+        """The plan that saves nothing between requests, and the flags that make it so."""
+        plan, loader = self.plan, self.plan.loader
+        flags = (
+            plan.prompt_cache_bytes and loader.prompt_cache_remedy,
+            self._has_checkpoints() and loader.checkpoints_remedy,
+        )
+        bare = replace(plan, prompt_cache_bytes=0, checkpoints_per_slot=0)
+        return bare, " ".join(flag.format(0) for flag in flags if flag)
+
+    def smaller_cache(self) -> Iterator[str]:
+        """A smaller KV cache alone would load, and then run out as the cache of prompts grows."""
+        bare, flags = self._without_saved_prompts()
         on_host = any(d.verdict == "does_not_fit" and d.kind not in _DEVICE_KINDS for d in self.before)
-        if not (flag and self.plan.prompt_cache_bytes and on_host):
-            yield from self.context()
+        if not (flags and on_host):
+            yield from (*self.context(), *self.cache_type())
             return
-        for first in replace(self, plan=replace(self.plan, prompt_cache_bytes=0)).context():
-            yield f"{first.removesuffix('.')}; and keep no earlier prompts: {flag.format(0)}."
+        search = replace(self, plan=bare)
+        for first in (*search.context(), *search.cache_type()):
+            yield f"{first.removesuffix('.')}; and keep no earlier prompts: {flags}."
 
     def fraction(self) -> Iterator[str]:
         plan, flag = self.plan, self.plan.loader.fraction_remedy
@@ -150,10 +181,22 @@ class _Search:
         if lower and free < asked:
             yield from self.offer(lower[0], f"Ask for less of the GPU: {flag.format(lower[0].fraction)}")
 
+    def _usual_workers(self) -> int:
+        """How many fit the host if their runtime is of the usual size, and not the largest."""
+        model, plan, rooms = self.model, self.plan, self.machine.memory
+        each = (
+            None if uses_device(model, plan, self.machine) else host_need(model, plan, on_device=False).usual
+        )
+        if not each or not rooms or not plan.loader.copy_per_process:
+            return 0
+        return (min(room.available for room in rooms) - plan.loader.frontend_bytes[0]) // (each * plan.shards)
+
     def workers(self) -> Iterator[str]:
-        if count := self.largest(range(1, self.plan.workers), lambda n: replace(self.plan, workers=n)):
-            text = fewer_workers(count, self.plan, self.machine.neuron_cores)
-            yield from self.offer(replace(self.plan, workers=count), text)
+        plan, usual = self.plan, self._usual_workers()
+        if count := self.largest(range(1, plan.workers), lambda n: replace(plan, workers=n)):
+            for number in (usual, count) if count < usual < plan.workers else (count,):
+                text = fewer_workers(number, plan, self.machine.neuron_cores)
+                yield from self.offer(replace(plan, workers=number), text)
 
     def smaller_weights(self) -> Iterator[tuple[Plan, str]]:
         model, plan, loader = self.model, self.plan, self.plan.loader
@@ -232,7 +275,7 @@ def memory_remedies(model: Model, plan: Plan, machine: Machine) -> list[str]:
     if not short:
         return []
     search = _Search(model, plan, machine, demands)
-    remedies = [*search.workers(), *search.context_and_prompt_cache(), *search.fraction()]
+    remedies = [*search.workers(), *search.smaller_cache(), *search.fraction()]
     remedies += [*search.prompt_cache(), *search.smaller_steps()]
     remedies += [remedy for change in search.smaller_weights() for remedy in search.offer(*change)]
     remedies += search.fewer_layers()

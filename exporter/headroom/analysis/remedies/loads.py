@@ -10,12 +10,13 @@ from headroom.core.facts.models import Room
 
 
 def _host_bytes_once_loaded(progress: LoadProgress, measured: int) -> int:
-    """One worker's size. If it holds less than the weights it may only have paused, so the headers count."""
+    """One worker's size. It may only have paused, so it is no less than the headers say."""
     model, plan = progress.load.model, progress.plan
     if model is None:
         return measured
     need = host_need(model, plan, on_device=uses_device(model, plan, progress.machine))
-    return need.span.low - need.spare if measured < need.weights else measured
+    may_have_paused = progress.knows_runtime or measured < need.weights
+    return max(measured, need.span.low - need.spare) if may_have_paused else measured
 
 
 def _measured_remedies(progress: LoadProgress, claim: RemainingNeed) -> list[str]:

@@ -19,6 +19,7 @@ class LoadProcess:
 
     mapped: int  # The part of its RSS that is files or shared memory, which a second worker gets for free.
     young: bool  # Started so lately that it may not have begun to load.
+    busy: bool = False  # At work so soon after its memory changed that it may still be loading.
 
 
 @dataclass(frozen=True, slots=True)

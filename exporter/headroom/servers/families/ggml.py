@@ -29,12 +29,32 @@ _OFFLOAD_VARIABLES = [
 _UNDERSTOOD_FLAGS = (
     *_OFFLOAD_FLAGS, "--parallel", "--cache-ram", "--swa-full", "--swa-checkpoints", "--kv-unified",
     "--no-kv-unified", "--kv-cache-type", "--kv-offload", "--no-mmproj-offload", "--no-op-offload",
+    "--mmproj-offload",
 )  # fmt: skip
-# Files that are loaded beside the model, and not read. They can only add to the need.
-_FURTHER_FILE_FLAGS = ("-md", "--model-draft", "--spec-draft-model", "--mmproj", "--lora")
+_COMPANION_SETTINGS = (
+    ("-md", "--model-draft", "--spec-draft-model", "LLAMA_ARG_SPEC_DRAFT_MODEL", "LLAMA_ARG_MODEL_DRAFT"),
+    ("-mm", "--mmproj", "LLAMA_ARG_MMPROJ"),
+)
+_MAX_ADAPTERS = 4
+# Files that are fetched or loaded beside the model, and not read. They can only add to the need.
+_FURTHER_FILE_FLAGS = (
+    "-hfd",
+    "-hfrd",
+    "--hf-repo-draft",
+    "--spec-draft-hf",
+    "-mmu",
+    "--mmproj-url",
+    "--lora-scaled",
+)
+_GPU_LISTS = (
+    "HIP_VISIBLE_DEVICES",
+    "ROCR_VISIBLE_DEVICES",
+    "GGML_VK_VISIBLE_DEVICES",
+    "NVIDIA_VISIBLE_DEVICES",
+)
 # Each block of 32 elements also has a scale, and in some types a minimum.
 _CACHE_BLOCK_BYTES = {"q8_0": 34, "q5_1": 24, "q5_0": 22, "q4_1": 20, "q4_0": 18, "iq4_nl": 18}
-_OFF = ("off", "0", "false")
+OFF = ("off", "0", "false")
 
 
 def ggml_item_bytes(kind: str | None) -> float:
@@ -48,6 +68,15 @@ def _host_expert_layers(settings: Settings) -> int:
     return settings.count("-ncmoe", "--n-cpu-moe", "LLAMA_ARG_N_CPU_MOE") or 0
 
 
+def _companions(settings: Settings) -> tuple[str, ...]:
+    adapters = (settings.get("--lora") or "").split(",")[:_MAX_ADAPTERS]
+    return tuple(filter(None, (*(settings.get(*names) for names in _COMPANION_SETTINGS), *adapters)))
+
+
+def _hides_gpus(settings: Settings) -> bool:
+    return any(settings.environment.get(name) in ("", "-1", "none") for name in _GPU_LISTS)
+
+
 def read_ggml_launch(server: str, settings: Settings) -> Launch:
     settings = replace(settings, argv=parse_command(settings.argv).args)  # Python has its own -m.
     layers = settings.get("-ngl", "--gpu-layers", "--n-gpu-layers", "LLAMA_ARG_N_GPU_LAYERS")
@@ -56,7 +85,7 @@ def read_ggml_launch(server: str, settings: Settings) -> Launch:
     values = settings.get("-ctv", "--cache-type-v", "--kv-cache-type", "LLAMA_ARG_CACHE_TYPE_V")
     elsewhere = has_flag(settings.argv, *_OFFLOAD_FLAGS) or bool(settings.get(*_OFFLOAD_VARIABLES))
     context = settings.get("-c", "--ctx-size", "--n-ctx", "LLAMA_ARG_CTX_SIZE")
-    fits_itself = settings.get("-fit", "--fit", "LLAMA_ARG_FIT") not in _OFF
+    fits_itself = settings.get("-fit", "--fit", "LLAMA_ARG_FIT") not in OFF
     unread = unread_flags(settings.argv, _UNDERSTOOD_FLAGS)
     plan = Plan(
         server=server,
@@ -68,13 +97,15 @@ def read_ggml_launch(server: str, settings: Settings) -> Launch:
         sequences=settings.count("-np", "--parallel", "LLAMA_ARG_N_PARALLEL"),
         batch_tokens=parse_tokens(settings.get("-ub", "--ubatch-size", "LLAMA_ARG_UBATCH")),
         whole_windows=settings.has("--swa-full", "LLAMA_ARG_SWA_FULL"),
-        stores_attention_scores=settings.get("-fa", "--flash-attn", "LLAMA_ARG_FLASH_ATTN") in _OFF,
+        stores_attention_scores=settings.get("-fa", "--flash-attn", "LLAMA_ARG_FLASH_ATTN") in OFF,
         host_expert_layers=_host_expert_layers(settings),
         has_unread_settings=bool(unread),
+        offloads_on_purpose=elsewhere or _hides_gpus(settings),
     )
     return Launch(
         plan,
         settings.get("-m", "--model", "LLAMA_ARG_MODEL"),
         shards_over_all_gpus=settings.get("-sm", "--split-mode", "LLAMA_ARG_SPLIT_MODE") != "none",
         unknown_flags=(*unread, *filter(settings.has, _FURTHER_FILE_FLAGS)),
+        companions=_companions(settings),
     )

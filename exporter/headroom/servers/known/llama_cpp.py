@@ -1,19 +1,38 @@
 """llama.cpp's own server, and that of its Python bindings."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
-from headroom.core.launch import BatchLimits, Launch
+from headroom.core.facts.requests import ConfiguredLimit
+from headroom.core.launch import BatchLimits, Launch, Variant
 from headroom.core.signature import Signature
 from headroom.core.units import MIB, TIB
 from headroom.servers.command_line import parse_command
 from headroom.servers.declaration import ModelServer, Role
 from headroom.servers.families.ggml import GGML_LOADER, read_ggml_launch
-from headroom.servers.settings import Settings, parse_byte_count
+from headroom.servers.settings import Environment, ReadFile, Settings, parse_byte_count
 
 NAME = "llama.cpp"
 
 _DEFAULT_PROMPT_CACHE_BYTES = 8192 * MIB
 _BINDINGS_DEFAULT_CONTEXT_TOKENS = 2048
+_DEFAULT_CHECKPOINTS = 32
+_DEFAULT_QUANTIZATIONS = ("Q4_K_M", "Q8_0")
+
+
+def _with_hub_model(launch: Launch, settings: Settings) -> Launch:
+    """`-hf REPOSITORY[:QUANTIZATION]`, which is downloaded into a Hugging Face cache."""
+    repository, _, tag = (settings.get("-hf", "-hfr", "--hf-repo", "LLAMA_ARG_HF_REPO") or "").partition(":")
+    if not repository:
+        return launch
+    is_default = tag in ("", "latest")
+    variant = Variant(
+        tags=_DEFAULT_QUANTIZATIONS if is_default else (tag,),
+        or_any=is_default,
+        file=settings.get("-hff", "--hf-file", "LLAMA_ARG_HF_FILE") or launch.model,
+        with_projector=not settings.has("--no-mmproj", "--no-mmproj-auto", "-mm", "--mmproj"),
+    )
+    return replace(launch, model=repository, variant=variant, cache=settings.get("LLAMA_CACHE"))
 
 
 def _read_launch(settings: Settings) -> Launch:
@@ -26,7 +45,32 @@ def _read_launch(settings: Settings) -> Launch:
     limit = settings.get("-cram", "--cache-ram", "LLAMA_ARG_CACHE_RAM")
     mebibytes = TIB // MIB if limit == "-1" else parse_byte_count(limit)
     prompts = _DEFAULT_PROMPT_CACHE_BYTES if mebibytes is None else min(mebibytes * MIB, TIB)
-    return replace(launch, plan=replace(launch.plan, prompt_cache_bytes=prompts))
+    checkpoints = parse_byte_count(
+        settings.get("-ctxcp", "--ctx-checkpoints", "--swa-checkpoints", "LLAMA_ARG_CTX_CHECKPOINTS")
+    )
+    plan = replace(
+        launch.plan,
+        prompt_cache_bytes=prompts,
+        checkpoints_per_slot=_DEFAULT_CHECKPOINTS if checkpoints is None else checkpoints,
+        divides_context=not settings.has("-kvu", "--kv-unified", "LLAMA_ARG_KV_UNIFIED"),
+    )
+    return _with_hub_model(replace(launch, plan=plan), settings)
+
+
+class _BuiltInLimit:
+    """That of llama-server's HTTP library. The bindings' server has none."""
+
+    role = "llama-server"
+
+    def read(
+        self, argv: Sequence[str], environment: Environment, read_file: ReadFile
+    ) -> ConfiguredLimit | None:
+        if parse_command(argv).program != "llama-server":
+            return None
+        advice = (
+            "No flag raises it: send less, or build llama-server with CPPHTTPLIB_PAYLOAD_MAX_LENGTH={size}."
+        )
+        return ConfiguredLimit(100 * MIB, "llama-server's default", advice)
 
 
 _LOG_SIGNATURES = (
@@ -67,7 +111,10 @@ SERVER = ModelServer(
         layers_remedy="--n-gpu-layers {}",
         batch_by_capacity=((0, BatchLimits(512, 4)),),
         prompt_cache_remedy="--cache-ram {}",
+        checkpoints_remedy="--ctx-checkpoints {}",
+        cache_type_remedy="--cache-type-k q8_0 --cache-type-v q8_0 --flash-attn on",
     ),
+    request_limit=_BuiltInLimit(),
     log_signatures=_LOG_SIGNATURES,
     images={r"(.*/)?llama\.cpp": ("llama-server",)},
 )

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from headroom.core.units import MIB
 from headroom.servers.command_line import CommandLine
 from headroom.servers.declaration import ModelServer, Role
 from headroom.servers.families.handlers import HANDLER_LOADER
@@ -29,6 +30,7 @@ SERVER = ModelServer(
     loader=replace(
         HANDLER_LOADER,
         copies_to=MMS_STORE,
+        frontend_bytes=(96 * MIB, 192 * MIB),
         unpacks_to="/tmp/models",
         workers_remedy="SAGEMAKER_MODEL_SERVER_WORKERS={0}, or default_workers_per_model={0}",
     ),

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from headroom.core.launch import Launch
 from headroom.core.signature import Signature
-from headroom.core.units import GIB
-from headroom.servers.command_line import CommandLine
+from headroom.core.units import GIB, MIB
+from headroom.servers.command_line import CommandLine, parse_command
 from headroom.servers.declaration import ModelServer, Role
-from headroom.servers.families.ggml import GGML_LOADER, ggml_item_bytes, read_ggml_launch
+from headroom.servers.families.ggml import GGML_LOADER, OFF, ggml_item_bytes, read_ggml_launch
 from headroom.servers.settings import Settings, parse_tokens
 
 NAME = "ollama"
@@ -18,6 +18,21 @@ _MODEL_NAME = re.compile(r"((?:\w[\w.-]{0,79}/){0,2}\w[\w.-]{0,79})(?::(\w[\w.-]
 _DEFAULT_HOST_AND_NAMESPACE = ("registry.ollama.ai", "library")
 _SERVICE_STORE = "/usr/share/ollama/.ollama/models"
 _WEIGHTS_TYPE = "application/vnd.ollama.image.model"
+# Its own engine runs these, and loads a tied embedding twice. It leaves the others to llama.cpp's code.
+_OWN_ENGINE_FAMILIES = (
+    "gemma3",
+    "gemma3n",
+    "gemma4",
+    "lfm2",
+    "lfm2moe",
+    "llama4",
+    "mistral3",
+    "olmo3",
+    "qwen25vl",
+    "qwen3",
+    "qwen35",
+    "qwen3vl",
+)
 
 
 def _subcommand(command: CommandLine, parent: Role | None) -> Role | None:
@@ -34,15 +49,27 @@ def _borrowed_runner(command: CommandLine, parent: Role | None) -> Role | None:
 
 def _read_launch(settings: Settings) -> Launch:
     launch = read_ggml_launch(NAME, settings)
-    plan = launch.plan
-    if launch.model:  # A runner, which is told the context of all its sequences together.
-        context = plan.context and max(1, plan.context // (plan.sequences or 1))
-        return replace(launch, plan=replace(plan, context=context))
+    is_borrowed = parse_command(settings.argv).program == "llama-server"
+    plan = replace(
+        launch.plan,
+        divides_context=True,
+        untied_families=() if is_borrowed else _OWN_ENGINE_FAMILIES,
+        offloads_on_purpose=launch.plan.offloads_on_purpose
+        or (settings.get("OLLAMA_LLM_LIBRARY") or "").startswith("cpu"),
+    )
+    if launch.model and plan.context:  # A runner that is told the context of all its sequences together.
+        return replace(launch, plan=replace(plan, context=max(1, plan.context // (plan.sequences or 1))))
+    # Other runners are told over a socket, but inherit the variables that their settings come from.
+    flash_attention = (settings.get("OLLAMA_FLASH_ATTENTION") or "").lower()
+    cache_type = None if flash_attention in OFF else settings.get("--kv-cache-type", "OLLAMA_KV_CACHE_TYPE")
     plan = replace(
         plan,
         context=parse_tokens(settings.get("OLLAMA_CONTEXT_LENGTH")),
         sequences=settings.count("OLLAMA_NUM_PARALLEL"),
-        kv_item_bytes=ggml_item_bytes(settings.get("OLLAMA_KV_CACHE_TYPE")),
+        kv_item_bytes=ggml_item_bytes(cache_type and cache_type.lower()),
+        # Only flash attention can read a quantized cache, and by default only some models get it.
+        may_ignore_cache_type=bool(cache_type) and not flash_attention,
+        stores_attention_scores=flash_attention in OFF,
     )
     return replace(launch, plan=plan)
 
@@ -110,6 +137,8 @@ SERVER = ModelServer(
         context_by_capacity=((23 * GIB, 32768), (47 * GIB, 262144)),
         sequences_remedy="OLLAMA_NUM_PARALLEL={}",
         context_remedy="OLLAMA_CONTEXT_LENGTH={}",
+        cache_type_remedy="OLLAMA_FLASH_ATTENTION=1 OLLAMA_KV_CACHE_TYPE=q8_0",
+        frontend_bytes=(32 * MIB, 128 * MIB),
         parallel_remedy="OLLAMA_SCHED_SPREAD=1, with {} visible",
     ),
     log_signatures=_LOG_SIGNATURES,

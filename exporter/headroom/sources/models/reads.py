@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from headroom.core.launch import Variant
 from headroom.core.snapshot import Snapshot
 from headroom.core.units import MINUTE
 from headroom.core.weights import Format, Model
@@ -22,6 +23,7 @@ class ModelKey(NamedTuple):
     path: Path
     prefer: Format | None
     revision: str
+    variant: Variant | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +38,7 @@ class _BackgroundFolder(WatchedFolder):
     """A watched folder whose headers are read by a `ModelReader`, and whose refresh is a job for a thread."""
 
     def __init__(self, key: ModelKey, reader: ModelReader) -> None:
-        super().__init__(*key)
+        super().__init__(key.path, key.prefer, key.revision)
         self._key, self._reader = key, reader
         self._rest_until = 0.0
         self._was_read = False

@@ -15,6 +15,7 @@ from headroom.core.workers import Worker
 from headroom.servers.registry import SERVERS
 from headroom.sources import procfs
 from headroom.sources.base import Reading, Source
+from headroom.sources.models.activity import LoadActivity
 from headroom.sources.models.open_models import OpenModels
 from headroom.sources.models.reads import OVERDUE_SECONDS, FolderState, ModelKey, ModelReads
 from headroom.sources.models.servers import Place, RunningServer, find_servers
@@ -65,7 +66,11 @@ def _volume(place: Place, latest: Snapshot) -> Room | None:
 
 
 def _key(place: Place, launch: Launch) -> ModelKey:
-    return ModelKey(place.here, launch.plan.loader.prefers, launch.revision)
+    return ModelKey(place.here, launch.plan.loader.prefers, launch.revision, launch.variant)
+
+
+def _companion_keys(server: RunningServer) -> list[ModelKey]:
+    return [ModelKey(server.at(path).here, "gguf", "main") for path in server.launch.companions]
 
 
 class ModelsSource(Source):
@@ -80,6 +85,7 @@ class ModelsSource(Source):
         self._servers: list[RunningServer] = []
         self._open_models = OpenModels(proc)
         self._reads = ModelReads()
+        self._activity = LoadActivity(proc)
         self._closed = threading.Event()
         # The size of the model that each target has received in full.
         self._copied: SizedCache[int] = SizedCache(4 * MAX_SERVERS)
@@ -109,6 +115,7 @@ class ModelsSource(Source):
     def _find_servers(self, workers: Sequence[Worker]) -> None:
         if (processes := [(worker.pid, worker.argv) for worker in workers]) != self._processes:
             self._processes = processes
+            self._activity.keep_only({pid for pid, _ in processes})
             self._servers = find_servers(self._proc, workers, self._open_models.by_pid)[:MAX_SERVERS]
         # Each process of a server that names no model is looked at, since they may hold different ones.
         named = {pid for s in self._servers if s.launch.model for pid in s.started}
@@ -148,6 +155,7 @@ class ModelsSource(Source):
 
     def _follow(self, candidates: list[tuple[RunningServer, list[Place]]], latest: Snapshot) -> None:
         keys = [key for server, places in candidates for key in self._keys_to_follow(server, places)]
+        keys += [key for server, _ in candidates for key in _companion_keys(server)]
         self._reads.refresh(dict.fromkeys(keys), latest, READ_PATIENCE_SECONDS)
 
     def _loads(self, candidates: list[tuple[RunningServer, list[Place]]], latest: Snapshot) -> list[Load]:
@@ -166,13 +174,14 @@ class ModelsSource(Source):
         return loads
 
     def _load(self, server: RunningServer, folder: FolderState | None, latest: Snapshot) -> Load:
-        processes = {}
+        processes, rss = {}, {worker.pid: worker.rss for worker in latest.workers}
         for pid in server.started:
             try:
                 shared = procfs.shared_rss(self._proc, pid)
+                busy = self._activity.is_busy(pid, rss.get(pid, 0), latest.time)
             except (OSError, ValueError, IndexError):
                 continue  # It has exited.
-            processes[pid] = LoadProcess(shared, server.is_young(pid))
+            processes[pid] = LoadProcess(shared, server.is_young(pid), busy)
         launch = _with_unknowns(server.launch, self._config)
         load = Load(server.name, launch, processes, visible_gpus=server.visible_gpus)
         if server.model is None or folder is None:
@@ -181,7 +190,11 @@ class ModelsSource(Source):
         problem = folder.problem
         if not folder.model and not problem and self._is_configured(server.model):
             problem = f"{server.model.path}: is missing, or holds no weights yet"
-        return replace(load, path=server.model.path, model=folder.model, problem=problem, writes=writes)
+        model = folder.model
+        if model and launch.companions:
+            states = map(self._reads.state, _companion_keys(server))
+            model = replace(model, companions=tuple(s.model.as_companion() for s in states if s and s.model))
+        return replace(load, path=server.model.path, model=model, problem=problem, writes=writes)
 
     def _is_configured(self, place: Place | None) -> bool:
         return bool(place and self._config.path and place.path == os.path.abspath(self._config.path))

@@ -39,13 +39,14 @@ class ConfiguredLimits(Source):
         self._platform = PLATFORM_LIMITS[config.platform] if config.platform else detect_platform(os.environ)
         self._last_known: ConfiguredLimit | None = None
         # A server reads its settings once, so a later edit of its file must not count.
-        self._by_pid: dict[int, ConfiguredLimit | str] = {}
+        self._by_pid: dict[int, ConfiguredLimit | str | None] = {}
 
     def read(self, latest: Snapshot) -> Reading:
         fronts = [(worker, limit) for worker in latest.workers if (limit := _limit_given_to(worker))]
         if fronts:  # Otherwise the last limit stands, so that a restart does not resolve an alert.
             self._by_pid = {
-                w.pid: self._by_pid.get(w.pid) or self._read_server(w, limit) for w, limit in fronts
+                w.pid: self._by_pid[w.pid] if w.pid in self._by_pid else self._read_server(w, limit)
+                for w, limit in fronts
             }
         found = [limit for limit in self._by_pid.values() if isinstance(limit, ConfiguredLimit)]
         notes = [note for note in self._by_pid.values() if isinstance(note, str)]
@@ -67,7 +68,7 @@ class ConfiguredLimits(Source):
             self._on_change()
         return last
 
-    def _read_server(self, worker: Worker, limit: RequestLimit) -> ConfiguredLimit | str:
+    def _read_server(self, worker: Worker, limit: RequestLimit) -> ConfiguredLimit | str | None:
         """The limit, or a note on why it is unknown: the default would be a guess."""
         try:
             environment = procfs.environment(self._proc, worker.pid)

@@ -3,13 +3,13 @@
 import glob
 import os
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from headroom.config.model import ModelConfig
 from headroom.core.errors import InputError
-from headroom.core.launch import Plan
-from headroom.core.weights import Model
+from headroom.core.launch import Plan, Variant
+from headroom.core.weights import Companion, Model
 from headroom.servers.registry import SERVERS
 from headroom.servers.settings import Settings
 from headroom.tools.check.launch import ReadLaunch, whole_environment
@@ -87,14 +87,26 @@ def _in_own_store(start: Start, read: ReadLaunch, plan: Plan, name: str | None) 
     return None
 
 
-def _from_hub(hub_id: str, cached: Path, revision: str, plan: Plan) -> Model:
+def _from_hub(hub_id: str, cached: Path, revision: str, plan: Plan, variant: Variant | None = None) -> Model:
     prefer = plan.loader.prefers
     if (cached / "refs" / revision).exists() or (cached / "snapshots" / revision).exists():
         with suppress(InputError):
-            model = read_model(cached, prefer=prefer, revision=revision)
+            model = read_model(cached, prefer=prefer, revision=revision, variant=variant)
             if not model.unknown and not model.missing_bytes:
                 return model
-    return read_hub_model(hub_id, cached, revision=revision, prefer=prefer)
+    return read_hub_model(hub_id, cached, revision=revision, prefer=prefer, variant=variant)
+
+
+def _with_companions(model: Model, start: Start, read: ReadLaunch) -> Model:
+    """One that cannot be read is no error: it could only add to the need."""
+
+    def companion(name: str) -> Companion:
+        with suppress(InputError):
+            if not PLACEHOLDER.search(name) and (path := start.local_path(name)):
+                return read_model(path, prefer="gguf").as_companion()
+        return Companion(None)
+
+    return replace(model, companions=tuple(map(companion, read.launch.companions)))
 
 
 def find_draft(start: Start, read: ReadLaunch, plan: Plan) -> Model | None:
@@ -134,12 +146,21 @@ def find_model(
     cache = Path(PLACEHOLDER.sub(r"$\1", str(read.launch.cache or hub_cache(environment))))
     own_cache = start.local_path(cache)
     if _is_hub_id(name):
-        model = _from_hub(name, cache_folder(own_cache or hub_cache(os.environ), name), revision, plan)
+        model = _from_hub(
+            name, cache_folder(own_cache or hub_cache(os.environ), name), revision, plan, read.launch.variant
+        )
         folder = cache_folder(cache, name)
     else:
         path = Path(name)
-        model = read_model(path, prefer=plan.loader.prefers, revision=revision, open_archive=opener)
+        model = read_model(
+            path,
+            prefer=plan.loader.prefers,
+            revision=revision,
+            open_archive=opener,
+            variant=read.launch.variant,
+        )
         folder = path if path.is_dir() else path.parent
+    model = _with_companions(model, start, read)
     if stored:
         return FoundModel(options.model or named or name, model, folder, 0)
     if start.image is None or (own_cache and not options.model and _is_hub_id(name)):
