@@ -92,6 +92,10 @@ def mountinfo():
     ]
 
 
+def process_limits():
+    return [b"Limit  Soft Limit  Hard Limit  Units\nMax open files  1024  unlimited  files\n"]
+
+
 def process_stat():
     return [b"7 (a (b) c) S 1 7 7 0 -1 4194560 0 0 0 0 0 0 0 0 20 0 1 0 500 0 0\n"]
 

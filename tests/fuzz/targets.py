@@ -35,6 +35,7 @@ from headroom.servers.registry import SERVER_SIGNATURES, SERVERS, read_launch, r
 from headroom.servers.settings import Settings
 from headroom.sources.amd.fdinfo import parse_fdinfo
 from headroom.sources.base import SourceError
+from headroom.sources.counts.limits import OPEN_FILES, parse_rlimit
 from headroom.sources.logs.skim import skim
 from headroom.sources.memory.cgroup_files import Cgroup, parse_membership
 from headroom.sources.neuron.report import parse_report
@@ -158,6 +159,11 @@ def duration(data):
 @target(ValueError)
 def mountinfo(data):
     return parse_mountinfo(data)
+
+
+@target(ValueError)
+def process_limits(data):
+    return parse_rlimit(data, OPEN_FILES)
 
 
 @target(ValueError)

@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import subprocess
+import sys
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -14,6 +15,7 @@ import pytest
 from playwright.sync_api import expect
 
 from headroom.core.units import GIB, MIB
+from rigs import leaker
 from rigs.browser import chromium
 from rigs.daemon import headroom, http_get
 from rigs.staged_cgroup import POOL, StagedCgroup
@@ -412,3 +414,20 @@ def test_an_alert_that_lingers_on_a_volume_gone_read_only_still_leads(page, serv
 
     expect(page.locator(".pool .pill").first).to_have_text("read-only")
     assert f"Volume {volume} is no longer about to run out" in page.locator("h1").inner_text()
+
+
+def test_descriptors_are_shown_as_counts_and_roomy_workers_are_left_out(page, serve, spawn):
+    command = ["prlimit", "--nofile=100", sys.executable, "-S", leaker.__file__, "sockets"]
+    workers = [spawn(*command, count, 1e6, stdin=subprocess.PIPE) for count in (95, 1, 1)]
+    for worker in workers:
+        os.write(worker.stdin.fileno(), b"\n")
+    daemon = serve(*(part for worker in workers for part in ("--pid", worker.pid)), config=ONLY_VOLUMES)
+    [alert] = daemon.wait_for(lambda: daemon.alerts(kind="descriptors"))
+    page.goto(daemon.url)
+
+    card = page.locator(".pool", has_text="File descriptors")
+    expect(card).to_have_count(1)
+    expect(card).to_have_class(re.compile("critical"))
+    expect(card).to_contain_text("available of 100 descriptors")
+    expect(card.locator("path.line")).to_have_count(1)
+    expect(page.locator(".verdict")).to_contain_text(f"Descriptor limit of {alert['labels']['pool']}")

@@ -36,7 +36,7 @@ def storage_remedy(text: str) -> str | None:
 
 def memory_cache_remedy(server: str | None) -> str | None:
     """For a worker that is growing in host memory, if its server keeps a cache there."""
-    flag = SERVERS[server].loader.prompt_cache_remedy if server in SERVERS else None
+    flag = SERVERS[server].loader.prompt_cache_remedy if server and server in SERVERS else None
     return (
         f"Its prompt cache grows with each new prompt: bound it with {flag.format('MIB')}." if flag else None
     )
