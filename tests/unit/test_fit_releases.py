@@ -287,3 +287,10 @@ def test_a_release_in_the_settings_keeps_its_last_zero(write, tmp_path):
 def test_a_cache_of_a_stated_size_does_not_fill_the_share(write):
     command = "vllm serve m --kv-cache-memory-bytes 8G"
     assert judge(write(), command, server_release="0.19.0", gpu_free="78GiB").verdict == "fits"
+
+
+def test_later_releases_keep_two_steps_beside_a_window(write):
+    model = write(sliding_window=1024, max_position_embeddings=65536)
+    command = "vllm serve m --max-num-batched-tokens 8192"
+    old, new = (judge(model, command, server_release=each).demands[0] for each in ("0.20", "0.30"))
+    assert new.high_bytes - old.high_bytes == GIB

@@ -100,6 +100,7 @@ class Loader:
         "never"  # Its pool must have a block of recurrent state for each sequence.
     )
     pools_compressor_state: Likelihood = "never"  # For each token of a step, in compressed attention.
+    most_steps_in_flight: int = 1  # Sliding layers keep the tokens of this many, beside their window.
     sorts_logits: Likelihood = "never"  # Its sampler does.
     profiles_whole_prompt: Likelihood = "never"  # The longest, with all its images, in one step.
     profiles_whole_video: Likelihood = "never"  # One that fills the context passes through the tower at once.

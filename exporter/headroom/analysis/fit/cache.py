@@ -13,7 +13,6 @@ PREFILL_TOKENS = 4096
 _COMPRESSOR_BYTES_PER_DIM = 2 * 4
 _OVERLAPPING_RATIO = 4
 _COMPRESSOR_MOST_RATIO = 1.7  # With the indexer's state, the window of keys and the pages' padding.
-_MOST_STEPS_IN_FLIGHT = 2
 _STATE_WITHOUT_CONVOLUTION_RATIO = 0.95  # The convolution's part stays in 16 bits.
 
 
@@ -114,6 +113,7 @@ def kv_cache(shape: Shape, plan: Plan, tokens: Span, capacity: int = 0) -> Span:
     may_halve = not plan.kv_item_bytes and (shape.asks_8_bit_cache or compressed)
     # A server that neither pools its cache nor divides it into slots has a whole one for each sequence.
     copies = 1 if plan.loader.preallocates or plan.loader.slots else plan.sequences or plan.batch_size or 1
+    usual = usual._replace(tokens=usual.tokens * plan.loader.most_steps_in_flight)
     whole = _keeps_whole_windows(shape, plan)
     low = _elements(shape, plan, tokens.low, least, whole == "always") * (1 if may_halve else most_bytes)
     high = _elements(shape, plan, tokens.high, usual, whole != "never") * most_bytes
@@ -122,8 +122,7 @@ def kv_cache(shape: Shape, plan: Plan, tokens: Span, capacity: int = 0) -> Span:
     if plan.loader.pools_compressor_state == "always":
         low += _compressor_bytes(shape, plan, tokens.low, least.tokens)
     if plan.loader.pools_compressor_state != "never":
-        in_flight = _MOST_STEPS_IN_FLIGHT * usual.tokens
-        high += _compressor_bytes(shape, plan, tokens.high, in_flight) * _COMPRESSOR_MOST_RATIO
+        high += _compressor_bytes(shape, plan, tokens.high, usual.tokens) * _COMPRESSOR_MOST_RATIO
     return Span(int(low * copies) if shape.cache_understood else 0, int(high * copies))
 
 

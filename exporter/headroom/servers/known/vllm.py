@@ -326,6 +326,7 @@ def _loader(releases: Releases, family: str) -> Loader:
         keeps_whole_chunks=whole_chunks,
         needs_state_blocks=state_blocks,
         pools_compressor_state="always" if family == "deepseek_v4" else "maybe",
+        most_steps_in_flight=1 if releases.within((0, 21, 0)) == "never" else 2,
         sorts_logits=releases.within(before=(0, 17, 0)),
         profiles_whole_prompt="maybe" if may_be_v0 else "never",
         profiles_whole_video="maybe" if may_be_v0 and family in ("qwen2_vl", "qwen2_5_vl") else "never",
