@@ -430,4 +430,4 @@ def test_descriptors_are_shown_as_counts_and_roomy_workers_are_left_out(page, se
     expect(card).to_have_class(re.compile("critical"))
     expect(card).to_contain_text("available of 100 descriptors")
     expect(card.locator("path.line")).to_have_count(1)
-    expect(page.locator(".verdict")).to_contain_text(f"Descriptor limit of {alert['labels']['pool']}")
+    expect(page.locator(".verdict")).to_contain_text(f"of {alert['labels']['pool']} has 2 descriptors")

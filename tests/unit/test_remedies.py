@@ -51,6 +51,8 @@ CASES = {
         "from primary with message: length limit exceeded", "headroom probe", "cannot be raised"),
     "Docker's storage": (
         "failed to register layer: write /opt/lib.so: no space left on device", "data-root", "HF_HOME"),
+    "Ollama's store": (
+        "Error: write /data/blobs/sha256-0a1b-partial: no space left on device", "OLLAMA_MODELS", "HF_HOME"),
     "the Hub's cache": (
         "OSError: [Errno 28] No space left on device: '/root/.cache/huggingface/hub/a'", "HF_HOME", "XDG"),
     "a compiler's burst": ("c++: fatal error: Killed signal terminated program cc1plus", "MAX_JOBS", "model"),
@@ -122,6 +124,7 @@ def test_a_growing_worker_gets_its_own_fix(worker, server, said):
 @pytest.mark.parametrize(
     ("directory", "setting"),
     [
+        ("/root/.ollama/models/blobs", "OLLAMA_MODELS"),
         ("/root/.cache/huggingface", "HF_HOME"),
         ("/srv", None),
     ],
@@ -138,4 +141,5 @@ def test_a_kill_gets_no_new_limit_unless_the_need_is_known():
     first, second = after_kill(usage)
     assert "MAX_JOBS" in first
     assert not re.search(r"\d", second)
+    assert "--cache-ram" in list(after_kill(usage, server="llama.cpp"))[-1]
     assert "Raise the memory limit to 11Gi" in list(after_kill(usage, 9 * GIB + GIB // 2))[1]

@@ -99,6 +99,9 @@ class ModelServer:
     jvm_options: str | None = None
     """Where its JVM's options are set, for the remedy when that runs out of memory."""
 
+    model_store: tuple[str, str] | None = None
+    """A regular expression for paths where it downloads models, and the remedy when that disk fills."""
+
     borrows_programs: bool = False
     """It runs programs that another server also claims, so its rules are tried first."""
 

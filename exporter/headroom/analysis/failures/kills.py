@@ -217,7 +217,7 @@ class KillWatch:
             remedies = [AFTER_POSSIBLE_KILL]
         else:
             summary = f"Out of memory: the kernel killed {who} at {limit_phrase(usage)}."
-            remedies = list(after_kill(usage, needs.get(usage.id)))
+            remedies = list(after_kill(usage, needs.get(usage.id), victim.worker.server if victim else None))
             if usage.left_behind:
                 summary = f"Out of memory: the kernel killed {who} at its pod's memory limit."
                 evidence.append(

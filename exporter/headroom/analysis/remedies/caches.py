@@ -2,7 +2,7 @@
 
 import re
 
-from headroom.servers.registry import SERVERS
+from headroom.servers.registry import DECLARED, SERVERS
 
 _DOCKER = (
     "Docker's own storage is full: `docker system df` shows what `docker system prune` would free, and "
@@ -14,6 +14,7 @@ _CONTAINERD = (
 )
 # By a regular expression for a path, or for the words that its owner puts in an error. The first counts.
 _BY_PLACE = (
+    *(server.model_store for server in DECLARED if server.model_store),
     (r"/var/lib/containerd|io\.containerd\.", _CONTAINERD),
     (r"/var/lib/docker|failed to register layer|Error processing tar file|Error response from daemon",
      _DOCKER),

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from headroom.analysis.failures.report import Usage
 from headroom.analysis.failures.trail import last_moments
+from headroom.analysis.remedies.caches import memory_cache_remedy
 from headroom.analysis.remedies.compilers import compiler_remedy
 from headroom.core.units import GIB, MIB, format_size
 
@@ -22,8 +23,11 @@ def limit_phrase(usage: Usage) -> str:
     return f"the {format_size(usage.limit)} memory limit of {usage.id}"
 
 
-def after_kill(usage: Usage, estimated_need: int | None = None) -> Iterator[str]:
-    """`estimated_need` is the most that the model is expected to take of the pool, if it is known."""
+def after_kill(usage: Usage, estimated_need: int | None = None, server: str | None = None) -> Iterator[str]:
+    """`estimated_need` is the most that the model is expected to take of the pool, if it is known.
+
+    `server` is that of the worker that was killed.
+    """
     largest = next(iter(usage.workers), None)
     if (
         largest
@@ -43,6 +47,8 @@ def after_kill(usage: Usage, estimated_need: int | None = None) -> Iterator[str]
     else:
         more = "Use a machine with more memory" if on_host else "Raise the memory limit"
         yield f"{more}. {_why_the_need_is_unknown(usage)}"
+    if cache := memory_cache_remedy(server):
+        yield cache
     if len([size for size in usage.workers.values() if size > LARGE_SHARE * usage.limit]) > 1:
         yield "Or run fewer workers: each holds its own copy of the model."
     if usage.shared > LARGE_SHARE * usage.limit:

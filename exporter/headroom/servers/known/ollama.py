@@ -142,5 +142,9 @@ SERVER = ModelServer(
         parallel_remedy="OLLAMA_SCHED_SPREAD=1, with {} visible",
     ),
     log_signatures=_LOG_SIGNATURES,
+    model_store=(
+        r"\.ollama/|/blobs/sha256[-:]",
+        "Remove unused models with `ollama rm`, or point OLLAMA_MODELS at a volume with room.",
+    ),
     images={r"(.*/)?ollama": ("ollama",)},
 )
