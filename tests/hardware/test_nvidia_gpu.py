@@ -17,7 +17,7 @@ import pytest
 
 from headroom.core.units import GIB, MIB
 from rigs import gpu_filler
-from rigs.daemon import RunningDaemon, headroom
+from rigs.daemon import ISOLATED, RunningDaemon, headroom
 
 pytestmark = [
     pytest.mark.hardware,
@@ -214,6 +214,6 @@ def test_no_gpu_source_is_down(fill):
 
 
 def test_doctor_sees_the_gpu():
-    output = headroom("doctor").stdout
+    output = headroom("doctor", "--only", "nvidia", env=ISOLATED).stdout
     print(f"\n{output}")
     assert "GPU 0" in output

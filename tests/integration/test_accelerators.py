@@ -5,7 +5,7 @@ import pytest
 
 from headroom.core.units import GIB, MIB
 from rigs.amdgpu import AmdGpu
-from rigs.daemon import headroom
+from rigs.daemon import ISOLATED, headroom
 from rigs.neuron import NeuronMonitor, NeuronSysfs, report
 from rigs.nvml import NOT_SUPPORTED, UNKNOWN, Gpu, Nvml
 from rigs.prometheus import promtool_check_metrics
@@ -173,8 +173,6 @@ def test_an_amd_gpu_beside_an_nvidia_one_pages_and_is_known_to_doctor(tmp_path, 
     [page] = daemon.wait_for(lambda: daemon.alerts("critical", kind="gpu"), "the page")
     assert page["labels"]["pool"] == "amd0"
     assert "nvidia" not in str(page)
-    checks = json.loads(headroom("doctor", "--json", env=env).stdout)["checks"]
-    assert [(c["subject"], c["text"]) for c in checks if c["subject"] in ("nvidia", "amd")] == [
-        ("nvidia", "GPU 0"),
-        ("amd", "GPU amd0"),
-    ]
+    for vendor, text in (("nvidia", "GPU 0"), ("amd", "GPU amd0")):
+        done = headroom("doctor", "--json", "--only", vendor, env=env | ISOLATED)
+        assert [check["text"] for check in json.loads(done.stdout)["checks"]] == [text]

@@ -1,7 +1,6 @@
 """scripts/test-hardware seldom meets a GPU, so its own logic is tried on the stand-ins."""
 
 import os
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -15,8 +14,8 @@ SCRIPT = Path(__file__).parents[2] / "scripts/test-hardware"
 pytestmark = pytest.mark.extended
 
 
-def run(env):
-    return subprocess.run([SCRIPT, "-k", "not pytorch"], env=os.environ | env, capture_output=True, text=True)
+def run(env, tests="nvidia_gpu and not pytorch"):
+    return subprocess.run([SCRIPT, "-k", tests], env=os.environ | env, capture_output=True, text=True)
 
 
 def test_passes_on_a_gpu_that_fills(tmp_path):
@@ -38,4 +37,6 @@ def test_leaves_a_busy_gpu_alone(tmp_path):
 
 
 def test_does_not_pass_without_hardware():
-    assert run({}).returncode == pytest.ExitCode.NO_TESTS_COLLECTED or shutil.which("nvidia-smi")
+    result = run({}, "neuron_device")  # Harmless even on a machine that has one.
+
+    assert result.returncode == (0 if " 1 passed" in result.stdout else pytest.ExitCode.NO_TESTS_COLLECTED)
