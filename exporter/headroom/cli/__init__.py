@@ -1,6 +1,7 @@
 """The `headroom` command: finds the subcommand and turns bad input into one line."""
 
 import argparse
+import gc
 import importlib
 import io
 import os
@@ -54,7 +55,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        args = build_parser(arguments[0] if arguments else None).parse_args(arguments)
+        gc.disable()  # Importing a command makes many objects, and little garbage.
+        try:
+            parser = build_parser(arguments[0] if arguments else None)
+        finally:
+            gc.enable()
+        args = parser.parse_args(arguments)
         status: int = args.run(args)
         if sys.stdout:
             sys.stdout.flush()
