@@ -144,7 +144,7 @@ FAILURES = {
         ("enomem", "terminate called after throwing an instance of 'std::bad_alloc'", {}),
         ("enomem", "memory allocation of 268435456 bytes failed", sizes(requested=256 * MIB)),
         ("enomem", "fatal error: runtime: out of memory", {}),
-        ("host-memory", "ggml_backend_cpu_buffer_type_alloc_buffer: failed to allocate CPU buffer of size 4294967296", sizes(requested=4 * GIB)),
+        ("llama-host-buffer", "ggml_backend_cpu_buffer_type_alloc_buffer: failed to allocate CPU buffer of size 4294967296", sizes(requested=4 * GIB)),
         ("no-memory", "ggml_aligned_malloc: error: insufficient memory (attempted to allocate 512.00 MB)", sizes(requested=512 * MIB)),
         ("no-allocation", "ggml_backend_buffer_alloc: failed to allocate buffer of size 1048576", sizes(requested=MIB)),
     ],
@@ -160,7 +160,7 @@ FAILURES = {
         ("llama-slot", "update_slots : failed to decode the batch, n_batch = 1, ret = 1", {}),
         ("tgi-total-tokens", "Error: Backend(Not enough memory to handle `max_total_tokens=8192`)", {}),
         ("kv-short", "[TensorRT-LLM][ERROR] maxTokensInPagedKvCache (64) must be large enough to process at least 1 sequence", {}),
-        ("kv-short", "llama_init_from_model: failed to initialize the context: failed to allocate buffer for kv cache", {}),
+        ("llama-kv-buffer", "llama_init_from_model: failed to initialize the context: failed to allocate buffer for kv cache", {}),
     ],
     "shm": [
         ("shm-short", "System memory request exceeds memory available in /dev/shm. The request is for 2147483648 bytes, and the amount available is 67108864 bytes.", sizes(requested=2 * GIB, free=64 * MIB)),

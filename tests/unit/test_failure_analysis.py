@@ -303,3 +303,26 @@ def test_names_a_victim_last_seen_when_its_cgroup_could_not_be_read():
     [failure] = machine.tick(8).news
 
     assert failure.worker == "shard"
+
+
+@pytest.mark.parametrize(("cause", "pool"), [("host_oom", POD), ("enospc", DISK)])
+def test_a_logged_failure_that_was_foreseen_joins_that_pools_page_with_its_remedy(cause, pool):
+    machine = Machine().tick()
+    machine.log(cause)
+    [finding] = machine.tick(shortages={pool: ("Shorten the context.",)}).findings
+    assert (finding.pool, finding.remedies) == (pool, ("Shorten the context.",))
+
+
+def test_a_request_that_is_larger_than_a_pool_with_room_is_that_pools():
+    machine = Machine(limited=False).tick()
+    machine.lines["host_oom"] = [Evidence("host_oom", {"requested_bytes": 86 * GIB}, "an error", "likely")]
+    assert machine.tick().findings[0].pool == HOST_MEMORY
+
+
+def test_a_kv_cache_that_was_refused_its_memory_is_not_a_second_failure():
+    machine = Machine().tick()
+    machine.log("kv_cache")
+    machine.log("host_oom")
+    assert machine.tick(30).counted == {"host_oom": 1}
+    machine.log("kv_cache")
+    assert machine.tick().counted == {"host_oom": 1, "kv_cache": 1}

@@ -1,7 +1,7 @@
 """Runs every analysis over each snapshot."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from headroom.alerts.catalogue.sources import SOURCE_DOWN
 from headroom.alerts.muting import Muting
@@ -18,6 +18,7 @@ from headroom.core.pools import PoolId
 from headroom.core.snapshot import Snapshot
 
 KEEP_NEED_SECONDS = 10.0  # A killed worker takes its demand with it before the kill is explained.
+KEEP_SHORTAGE_SECONDS = 60.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +30,8 @@ class Assessment:
     will_fit: frozenset[PoolId]  # Filling on purpose, so that a trend says nothing.
     needs: Mapping[PoolId, int]  # The most that each pool would hold if the loads under way finished.
     sizes: tuple[PoolSize, ...] = ()
+    # The pools that a load lately did not fit, each with the changes that would make it.
+    shortages: Mapping[PoolId, tuple[str, ...]] = field(default_factory=dict)
 
 
 class Analysis:
@@ -37,6 +40,7 @@ class Analysis:
         self.pools = PoolAnalysis(config.thresholds, Muting(config.mute))
         self._fit = FitAnalysis(config.model)
         self._needs: dict[PoolId, tuple[float, int]] = {}
+        self._shortages: dict[PoolId, tuple[float, tuple[str, ...]]] = {}
         self._requests = RequestAnalysis(config.requests)
         self._sizing = SizingAnalysis()
 
@@ -64,11 +68,20 @@ class Analysis:
             *_sources_down(snapshot),
         )
         needs, sizes = self._recent_needs(snapshot, fit), self._sizing.update(snapshot, self.pools.history)
-        return Assessment(outlooks, findings, requests, fit, will_fit, needs, sizes)
+        shortages = self._recent_shortages(snapshot, fit_findings)
+        return Assessment(outlooks, findings, requests, fit, will_fit, needs, sizes, shortages)
 
     def size_now(self, snapshot: Snapshot) -> tuple[PoolSize, ...]:
         """Follows `assess`, whose sizes may be minutes old."""
         return self._sizing.refresh(snapshot, self.pools.history)
+
+    def _recent_shortages(self, snapshot: Snapshot, findings: list[Finding]) -> dict[PoolId, tuple[str, ...]]:
+        now = snapshot.time
+        kept = {
+            pool: entry for pool, entry in self._shortages.items() if now - entry[0] < KEEP_SHORTAGE_SECONDS
+        }
+        self._shortages = kept | {f.pool: (now, f.remedies) for f in findings if f.pool}
+        return {pool: remedies for pool, (_, remedies) in self._shortages.items()}
 
     def _recent_needs(self, snapshot: Snapshot, fit: FitView) -> dict[PoolId, int]:
         for pool, demand in fit.worst_demands().items():

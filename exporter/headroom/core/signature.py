@@ -35,3 +35,4 @@ class Signature:
     priority: int = 0
     remedy: str = ""  # What to change in the server that printed it. Shown before the advice for the cause.
     after: str = ""  # Must be in the same message, or in one of the four lines before it.
+    remedy_is_whole: bool = False  # The advice for the cause would be wrong here, and is left out.

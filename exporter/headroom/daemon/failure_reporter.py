@@ -33,10 +33,16 @@ class FailureReporter:
         self._termination_subject = f"the report to {settings.termination_log}"
 
     def update(
-        self, snapshot: Snapshot, *, needs: Mapping[PoolId, int], final: bool, wall_offset: float
+        self,
+        snapshot: Snapshot,
+        *,
+        needs: Mapping[PoolId, int],
+        final: bool,
+        wall_offset: float,
+        shortages: Mapping[PoolId, tuple[str, ...]] | None = None,
     ) -> list[Finding]:
         """Analyse one snapshot, log and store any new report, and return the findings."""
-        self.view, findings = self._analysis.update(snapshot, needs, final)
+        self.view, findings = self._analysis.update(snapshot, needs, final, shortages)
         if self._store:
             self._store.save(self.view.reports, self._analysis.last_minute(snapshot.time), stopped=final)
         if any(not failure.previous_run for failure in self.view.news):

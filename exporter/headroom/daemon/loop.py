@@ -174,7 +174,13 @@ class Daemon:
         snapshot = self._sampler.sample(everything=final)
         log_source_changes(self._report.snapshot if self._report else None, snapshot)
         assessment = self._analysis.assess(snapshot)
-        failed = self._failures.update(snapshot, needs=assessment.needs, final=final, wall_offset=wall_offset)
+        failed = self._failures.update(
+            snapshot,
+            needs=assessment.needs,
+            shortages=assessment.shortages,
+            final=final,
+            wall_offset=wall_offset,
+        )
         changes = self._alerts.update(snapshot, [*assessment.findings, *failed], wall_offset)
         self._report = Report(
             snapshot,

@@ -55,12 +55,16 @@ class FailureAnalysis:
         self._previous = previous
 
     def update(
-        self, snapshot: Snapshot, needs: Mapping[PoolId, int] | None = None, final: bool = False
+        self,
+        snapshot: Snapshot,
+        needs: Mapping[PoolId, int] | None = None,
+        final: bool = False,
+        shortages: Mapping[PoolId, tuple[str, ...]] | None = None,
     ) -> tuple[FailureView, list[Finding]]:
         """Detect this snapshot's failures, and return the current reports and findings.
 
         `needs` is the most that the model may take of each pool. With `final`, a kill is reported at once,
-        without waiting for its victim to exit.
+        without waiting for its victim to exit. `shortages` are as in `Assessment`.
         """
         now = snapshot.time
         self._recent.update(snapshot)
@@ -71,7 +75,7 @@ class FailureAnalysis:
             *self._volumes.update(snapshot),
             *self._counts.update(snapshot),
             *self._evictions.update(snapshot, final),
-            *self._lines.update(snapshot),
+            *self._lines.update(snapshot, shortages or {}),
         ):
             report, is_occurrence = self._log.add(failure, now)
             if report:

@@ -81,7 +81,8 @@ _BY_SIGNATURE = {
     "grpc-message": "Raise the maximum message length on both the gRPC client and the server.",
 }
 # The advice for the cause would be wrong for these.
-_IN_PLACE_OF_CAUSE = {
+_IN_PLACE_OF_CAUSE: dict[str, tuple[str, ...]] = {
+    **{signature.name: (signature.remedy,) for signature in SERVER_SIGNATURES if signature.remedy_is_whole},
     "compiler-killed": (FEWER_JOBS, "Or install a prebuilt wheel, or build where there is more memory."),
     "file-max": ("The whole machine's table is full: find the holder with `lsof`, or raise fs.file-max.",),
     "select-range": (

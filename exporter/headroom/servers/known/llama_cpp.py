@@ -16,6 +16,8 @@ NAME = "llama.cpp"
 
 _DEFAULT_PROMPT_CACHE_BYTES = 8192 * MIB
 _BINDINGS_DEFAULT_CONTEXT_TOKENS = 2048
+_SMALLER_CACHE_TYPE = "--cache-type-k q8_0 --cache-type-v q8_0 --flash-attn on"
+_LOWER_CONTEXT = "Lower -c (--ctx-size; in Ollama, num_ctx): the whole KV cache is allocated at the start."
 _DEFAULT_CHECKPOINTS = 32
 _DEFAULT_QUANTIZATIONS = ("Q4_K_M", "Q8_0")
 
@@ -93,6 +95,28 @@ _LOG_SIGNATURES = (
         priority=408,
         remedy="Raise --ctx-size, or lower --parallel: the slots share one cache.",
     ),
+    Signature(
+        name="llama-kv-buffer",
+        program="llama.cpp",
+        cause="kv_cache",
+        cues="for kv cache",
+        pattern=r"failed to allocate buffer for kv cache",
+        priority=409,
+        remedy=f"{_LOWER_CONTEXT} Or store the cache in 8 bits: {_SMALLER_CACHE_TYPE}.",
+        remedy_is_whole=True,
+    ),
+    Signature(
+        name="llama-host-buffer",
+        program="llama.cpp",
+        cause="host_oom",
+        cues="cpu buffer",
+        pattern=r"(?:cpu_buffer_type_alloc_buffer: failed to allocate|failed to allocate CPU) buffer "
+        r"of size <requested>",
+        certainty="likely",
+        priority=999,
+        remedy=f"{_LOWER_CONTEXT} If the weights did not load, use smaller ones or more RAM.",
+        remedy_is_whole=True,
+    ),
 )
 
 SERVER = ModelServer(
@@ -112,7 +136,7 @@ SERVER = ModelServer(
         batch_by_capacity=((0, BatchLimits(512, 4)),),
         prompt_cache_remedy="--cache-ram {}",
         checkpoints_remedy="--ctx-checkpoints {}",
-        cache_type_remedy="--cache-type-k q8_0 --cache-type-v q8_0 --flash-attn on",
+        cache_type_remedy=_SMALLER_CACHE_TYPE,
     ),
     request_limit=_BuiltInLimit(),
     log_signatures=_LOG_SIGNATURES,
