@@ -7,6 +7,9 @@ matchers: ['alertname =~ "Headroom.*"']
 group_by: [alertname, cluster, namespace, job, instance, kind, pool]
 group_wait: 5s # A load can fail in less than the default 30s.
 routes:
+  # With no DaemonSet, each sidecar alerts on its node's disk and memory. They page once for the node.
+  - matchers: ['severity = "critical"', 'node != ""', 'pool =~ "node:.*|memory|memory.available"']
+    group_by: [severity, node, kind, pool]
   - matchers: ['pod != ""']
     group_by: [alertname, namespace, pod, kind, pool]
     routes:

@@ -28,6 +28,19 @@ tests:
     alert_rule_test:
       - {eval_time: 2m, alertname: HeadroomRanOut, exp_alerts: []}
 
+  - name: a crash loop pages past the five minutes
+    interval: 1m
+    input_series:
+      - {series: 'headroom_last_failure_timestamp_seconds{job="m", pod="a", kind="cgroup", pool="vllm", cause="host_oom"}', values: '0x19'}
+      - {series: 'headroom_failure_looping{job="m", pod="a", kind="cgroup", pool="vllm", cause="host_oom"}', values: '1x14 stale'}
+    promql_expr_test:
+      - eval_time: 12m
+        expr: group by (pool, cause) (ALERTS{alertname="HeadroomRanOut", alertstate="firing"})
+        exp_samples:
+          - {labels: '{pool="vllm", cause="host_oom"}', value: 1}
+    alert_rule_test:
+      - {eval_time: 18m, alertname: HeadroomRanOut, exp_alerts: []}
+
   - name: a logged 413 only warns
     interval: 1m
     input_series:

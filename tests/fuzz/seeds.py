@@ -85,6 +85,14 @@ def duration():
     return [b"1h30m", b"250 ms", b"1.5"]
 
 
+def kubelet_config():
+    return [
+        b"mergeDefaultEvictionSettings: true\nevictionHard: {nodefs.available: 7.5%}\n",
+        b'{\n\t"evictionSoft": {"imagefs.inodesFree": "100%"},\n'
+        b'\t"evictionHard": {"nodefs.available": "1e9"}\n}',
+    ]
+
+
 def mountinfo():
     return [
         b"32 2 254:0 / / rw,relatime shared:1 - ext4 /dev/vda rw,discard\n"

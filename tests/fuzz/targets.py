@@ -22,6 +22,7 @@ from headroom.analysis.failures.text import termination_message
 from headroom.analysis.pools import PoolAnalysis
 from headroom.analysis.remedies.logged_errors import remedies
 from headroom.config.load import load_config
+from headroom.config.node import parse_threshold
 from headroom.config.schema import Address
 from headroom.config.thresholds import Thresholds
 from headroom.core.errors import InputError
@@ -36,6 +37,7 @@ from headroom.servers.settings import Settings
 from headroom.sources.amd.fdinfo import parse_fdinfo
 from headroom.sources.base import SourceError
 from headroom.sources.counts.limits import OPEN_FILES, parse_rlimit
+from headroom.sources.kubernetes.kubelet_config import read_statements
 from headroom.sources.logs.skim import skim
 from headroom.sources.memory.cgroup_files import Cgroup, parse_membership
 from headroom.sources.neuron.report import parse_report
@@ -154,6 +156,14 @@ def size(data):
 @target(ValueError)
 def duration(data):
     return parse_duration(os.fsdecode(data))
+
+
+@target(InputError, ValueError)
+def kubelet_config(data):
+    with tempfile.TemporaryDirectory() as root:
+        Path(root, "k.conf").write_bytes(data)
+        statements = read_statements(["--config=/k.conf", "--config-dir=/"], root, root)
+    return [parse_threshold(text).of(GIB) for each in statements.values() for text in each.values()]
 
 
 @target(ValueError)

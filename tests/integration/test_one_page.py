@@ -97,7 +97,10 @@ def test_the_route_keeps_places_pools_and_warnings_apart(alertmanager, receiver)
     gpu = {"alertname": "HeadroomRunningOut", "severity": "critical", "kind": "gpu", "pool": "0"}
     failure = gpu | {"alertname": "HeadroomRanOut", "cause": "gpu_oom"}
     node = {"host": "n1", "instance": "n1", "namespace": "monitoring"}
+    disk = gpu | {"kind": "volume", "pool": "node:/", "namespace": "a"}
     incidents = [
+        [disk | {"node": "n1", "pod": pod} for pod in "pqr"],
+        [disk | {"node": "n2", "pod": "s"}],
         [gpu | {"instance": "a:9849"}, failure | {"instance": "a:9849"}],
         [gpu | {"instance": "b:9849"}],
         [gpu | {"instance": "b:9849", "pool": "1"}],

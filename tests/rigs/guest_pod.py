@@ -90,7 +90,8 @@ class GuestPod:
         self.start_server(memory, ())
 
     def limit_memory(self, size):
-        """The kubelet limits a pod to the sum of its containers' limits. Under version 2 only."""
+        """The kubelet limits a pod to the sum of its containers' limits, and /dev/shm too. Version 2 only."""
+        self.guest.run(f"mount -o remount,size={size} {self._volumes}/shm")
         self.guest.run(f"echo {size} > /sys/fs/cgroup{self._cgroup}/memory.max")
 
     def run_in_server(self, script):

@@ -122,3 +122,17 @@ def test_a_containers_pool_is_named_after_its_worker_not_its_id(tmp_path):
     snapshot = sample(tmp_path / "proc", f"0::{path}", "0::/", V2.format(root="/", point=tmp_path / "cg"))
 
     assert figures(snapshot) == {"vllm-0": (800, 300, 500)}
+
+
+def test_what_a_driver_allocates_counts_and_dirty_pages_are_shown(tmp_path):
+    """CUDA's managed memory is in `kernel`, and under none of the keys that break it down."""
+    v2(tmp_path / "cg/pod", 900, anon=100, cache=300)
+    with (tmp_path / "cg/pod/memory.stat").open("a") as stat:
+        stat.write(
+            "kernel_stack 5\nkernel 450\nslab_reclaimable 50\nsock 7\nfile_dirty 200\nfile_writeback 30\n"
+        )
+
+    snapshot = sample(tmp_path / "proc", "0::/pod", "0::/", V2.format(root="/", point=tmp_path / "cg"))
+
+    assert figures(snapshot) == {"/pod": (900, 507, 393)}
+    assert snapshot.pools[PoolId("cgroup", "/pod")].parts["dirty"] == 230

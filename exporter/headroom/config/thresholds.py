@@ -59,6 +59,9 @@ class Thresholds(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
     def floor(self, pool: Pool) -> int:
         """With less than this available, the pool is as good as exhausted."""
         floor = int(self.exhausted_ratio * pool.capacity)
+        if pool.eviction == "imagefs.available":
+            # By default the kubelet lets images fill the disk up to this threshold before it deletes any.
+            floor = int(self.exhausted_ratio * (pool.reserve or 0))
         if pool.id.kind in DEVICE_KINDS:
             floor = min(floor, int(self.device_exhausted_size))
         return floor or int(pool.capacity > 0)

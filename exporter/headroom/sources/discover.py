@@ -61,7 +61,7 @@ def _pool_recipes(config: Config, budget_patience_seconds: float = math.inf) -> 
     yield partial(HostSource, paths.proc, paths.sys)
     yield partial(WorkersSource, paths.proc, config.workers, containers)
     if containers:
-        yield partial(NodeSource, config.node, containers)
+        yield partial(NodeSource, config.node, containers, paths.proc)
     else:
         yield partial(CgroupsSource, paths.proc, config.pod.enabled)
     yield partial(VolumesSource, paths.proc, config.volumes, place)

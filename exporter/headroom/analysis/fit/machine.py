@@ -34,6 +34,9 @@ def _choice_is_unknown(gpus: list[Pool]) -> bool:
 
 def _spare_volumes(snapshot: Snapshot) -> tuple[Room, ...]:
     host = snapshot.pools.get(HOST_MEMORY)
+    pod_room = [
+        pool.available for pool in snapshot.pools.values() if pool.is_pod_limit and not pool.container
+    ]
     rooms = []
     for pool in snapshot.pools.values():
         if pool.id.kind != "volume" or pool.id.unit != "bytes" or pool.read_only:
@@ -41,6 +44,8 @@ def _spare_volumes(snapshot: Snapshot) -> tuple[Room, ...]:
         if pool.is_budget or f"{pool.mount_point}/".startswith(_SYSTEM_MOUNTS):
             continue
         available = min(pool.available, host.available) if host and pool.is_in_memory else pool.available
+        if pool.eviction:  # What a pod writes to the node's disk counts against its own limits too.
+            available = min([available, *pod_room])
         rooms.append(Room(pool.id, pool.capacity, available))
     return tuple(rooms)
 

@@ -112,7 +112,9 @@ def _for_node_disk(pool: Pool, directory: str | None, snapshot: Snapshot) -> Ite
     elif own:
         yield f"This is the node's disk, of which this pod holds {format_size(own.used)}: {_FIND_THE_POD}."
     else:
-        yield f"Find what fills the node's disk: {_FIND_THE_POD}, and `crictl images` the images."
+        yield f"Find what fills the node's disk: {_FIND_THE_POD}."
+    if not own and pool.eviction in ("imagefs.available", "imagefs.inodesFree"):
+        yield "The kubelet deletes unused images before it evicts; `crictl rmi --prune` does so now."
     yield "Enlarge the disk, or give pods ephemeral-storage requests: those over theirs are evicted first."
 
 

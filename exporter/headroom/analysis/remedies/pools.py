@@ -90,11 +90,14 @@ def after_full_volume(full: Pool, snapshot: Snapshot) -> Iterator[str]:
 
 
 def _roomier_disk(volume: Pool, snapshot: Snapshot) -> Pool | None:
-    """The writable filesystem with the most room, if that is more than all of `volume`."""
+    """The writable filesystem with the most room, if that is more than all of `volume`.
+
+    Never a node's disk, on which the files would get the pod evicted.
+    """
     disks = [
         pool
         for pool in snapshot.pools.values()
         if (pool.id.kind, pool.id.unit) == ("volume", volume.id.unit) and pool.available > volume.capacity
-        if not (pool.read_only or pool.is_budget or pool.is_in_memory)
+        if not (pool.read_only or pool.is_budget or pool.is_in_memory or pool.eviction)
     ]
     return max(disks, key=lambda disk: disk.available, default=None)

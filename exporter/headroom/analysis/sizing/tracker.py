@@ -14,7 +14,7 @@ from headroom.analysis.sizing.advice import (
 )
 from headroom.analysis.sizing.peaks import SIZED_SECONDS, Peaks
 from headroom.core.facts.memory import OomKills
-from headroom.core.pools import HOST_MEMORY, Pool, PoolId
+from headroom.core.pools import HOST_MEMORY, WORKING_SET, Pool, PoolId
 from headroom.core.snapshot import Snapshot
 from headroom.core.units import MINUTE
 from headroom.core.workers import Worker
@@ -103,6 +103,8 @@ class SizingAnalysis:
             yield Observed("host", UNLIMITED_WORKERS, "memory", peaks, remark=SUMMED_RSS)
 
     def _is_sized(self, pool: Pool) -> bool:
+        if pool.id == WORKING_SET or pool.alerted_by == "another_pool":  # Another count of the same memory.
+            return False
         if pool.id.kind == "cgroup" and not pool.container:
             return pool.id in self._mapped  # One that never had a worker is headroom's own.
         return pool.id.kind in SIZED_KINDS and pool.id.unit == "bytes" and not pool.read_only

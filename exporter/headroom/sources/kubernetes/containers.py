@@ -1,44 +1,68 @@
 """The mounts of a pod's containers, as seen through their processes."""
 
-from collections.abc import Iterable
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from headroom.core.workers import Worker
-from headroom.sources.procfs import read_bytes
 from headroom.sources.volumes.mounts import Mount, parse_mountinfo, read_mountinfo
+
+_POD_DIRECTORY = re.compile(r"/pods/([^/]+)/(?:etc-hosts$|containers/|volumes/)")
 
 
 @dataclass(frozen=True, slots=True)
 class ContainerView:
-    name: str  # Of its first worker; empty for headroom's own container.
     root: str
-    pids: frozenset[int]
     mounts: list[Mount]
+    pids: frozenset[int] = frozenset()  # Of its workers.
+    is_own: bool = False
 
 
-def view_containers(proc: Path, workers: Iterable[Worker], *, with_own: bool) -> list[ContainerView]:
-    """One view for each container that has a worker. One that has just ended is left out."""
-    members: dict[bytes, list[Worker]] = {}
-    own = read_bytes(f"{proc}/self/mountinfo").partition(b" ")[0]
+def view_containers(proc: Path, workers: Iterable[Worker], *, own_pod: bool) -> list[ContainerView]:
+    """Each container that has a worker. With `own_pod`, then the pod's others, and headroom's own last.
+
+    Raise PermissionError if a worker is hidden. A container that has just ended is left out.
+    """
+    own = os.readlink(f"{proc}/self/ns/mnt")
+    members: dict[str, list[int]] = {}
     for worker in workers:
-        try:
-            # A mount's ID tells namespaces apart, and unlike the link in ns/ it needs no permission.
-            with open(f"{proc}/{worker.pid}/mountinfo", "rb") as table:
-                members.setdefault(table.readline().partition(b" ")[0], []).append(worker)
-        except OSError:
-            continue
-    views = []
-    if with_own:
-        members.pop(own, None)
+        with suppress(FileNotFoundError, ProcessLookupError):
+            members.setdefault(os.readlink(f"{proc}/{worker.pid}/ns/mnt"), []).extend(
+                worker.pids or [worker.pid]
+            )
+    views = [
+        view
+        for namespace, pids in members.items()
+        if namespace != own and (view := _view(proc, pids[0], frozenset(pids)))
+    ]
+    if own_pod:
         mounts = parse_mountinfo(read_mountinfo(f"{proc}/self/mountinfo"))
-        views.append(ContainerView("", f"{proc}/self/root", frozenset(), mounts))
-    for group in members.values():
-        process = f"{proc}/{group[0].pid}"
-        try:
-            mounts = parse_mountinfo(read_mountinfo(f"{process}/mountinfo"))
-        except OSError:
-            continue
-        pids = frozenset(pid for worker in group for pid in worker.pids)
-        views.append(ContainerView(group[0].name, f"{process}/root", pids, mounts))
+        views += _others_in_pod(proc, _pod_of(mounts), {own, *members})
+        views.append(ContainerView(f"{proc}/self/root", mounts, is_own=True))
     return views
+
+
+def _others_in_pod(proc: Path, pod: str | None, seen: set[str]) -> Iterator[ContainerView]:
+    """Such as one whose entry point is still downloading the model. Those of other users are hidden."""
+    for pid in filter(str.isdigit, os.listdir(proc) if pod else ()):
+        with suppress(OSError):
+            if (namespace := os.readlink(f"{proc}/{pid}/ns/mnt")) not in seen:
+                seen.add(namespace)
+                if (view := _view(proc, int(pid), frozenset())) and _pod_of(view.mounts) == pod:
+                    yield view
+
+
+def _pod_of(mounts: list[Mount]) -> str | None:
+    """The UID of a container's pod, from the files that the kubelet mounts into it."""
+    return next((match[1] for mount in mounts if (match := _POD_DIRECTORY.search(mount.root))), None)
+
+
+def _view(proc: Path, pid: int, workers: frozenset[int]) -> ContainerView | None:
+    try:
+        mounts = parse_mountinfo(read_mountinfo(f"{proc}/{pid}/mountinfo"))
+    except OSError:
+        return None
+    return ContainerView(f"{proc}/{pid}/root", mounts, workers)

@@ -19,6 +19,7 @@ from headroom.sources.memory.cgroup_files import parse_membership
 
 MAX_FILE_BYTES = MIB
 MAX_DROP_INS = 256
+KUBELET_USER = 0
 _FLAGS = {"evictionHard": "--eviction-hard", "evictionSoft": "--eviction-soft"}
 _NULL = "tag:yaml.org,2002:null"
 
@@ -29,7 +30,9 @@ def find_kubelet(proc: Path) -> int | None:
     """The PID of the node's kubelet. A process of that name in a pod, or of another user, is not it."""
     for pid in sorted(int(name) for name in os.listdir(proc) if name.isdigit()):
         try:
-            if procfs.read_bytes(f"{proc}/{pid}/comm") != b"kubelet\n" or os.stat(f"{proc}/{pid}").st_uid:
+            if procfs.read_bytes(f"{proc}/{pid}/comm") != b"kubelet\n":
+                continue
+            if os.stat(f"{proc}/{pid}").st_uid != KUBELET_USER:
                 continue
             _, path = parse_membership(procfs.read_bytes(f"{proc}/{pid}/cgroup")) or (0, "")
         except OSError:

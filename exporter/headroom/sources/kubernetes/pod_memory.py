@@ -34,24 +34,27 @@ class PodMemorySource(Source):
         self._proc = proc
         self._stated_limit = stated_limit
         self._limit = 0  # The most seen, since it does not fall while a container is being restarted.
-        self._files: dict[str, int] = {}  # By device. A volume outlives the containers that mount it.
+        # The size and use of each tmpfs, by device. A volume outlives the containers that mount it.
+        self._volumes: dict[str, tuple[int, int]] = {}
 
     def read(self, latest: Snapshot) -> Reading:
-        self._measure_volumes(latest)
         try:
+            self._measure_volumes(latest)
             containers = self._containers()
+            self._measure_volumes(latest, keep_least=True)
         except PermissionError:
             return Reading(
                 notes=["a container of another user is hidden, so the pod's own memory is unknown"]
             )
-        self._measure_volumes(latest, keep_least=True)
         limits = [limit for limit, _ in containers.values()]
         self._limit = max(self._limit, sum(filter(None, limits)))
         limit = self._stated_limit if self._stated_limit is not None else self._limit if all(limits) else 0
-        if not limit or not self._files or (len(containers) < 2 and limit == sum(filter(None, limits))):
+        if not limit or not self._volumes or (len(containers) < 2 and limit == sum(filter(None, limits))):
             return Reading()
 
-        left = sum(self._files.values()) - sum(usage.shared for _, usage in containers.values())
+        # The kubelet makes no volume larger than the pod's limit, so one that is belongs to the node.
+        files = sum(used for size, used in self._volumes.values() if size <= limit)
+        left = files - sum(usage.shared for _, usage in containers.values())
         left = left if left >= MIN_LEFT_BEHIND_BYTES else 0
         used = left + sum(usage.used for _, usage in containers.values())
         room = {}
@@ -71,7 +74,7 @@ class PodMemorySource(Source):
 
     def _measure_volumes(self, latest: Snapshot, keep_least: bool = False) -> None:
         """It is done before and after the cgroups are read, so that a write in between is not left behind."""
-        for view in view_containers(self._proc, latest.workers, with_own=True):
+        for view in view_containers(self._proc, latest.workers, own_pod=True):
             for mount in view.mounts:
                 if (
                     mount.fstype != "tmpfs"
@@ -84,8 +87,9 @@ class PodMemorySource(Source):
                     if mount.root == "/":
                         figures = os.statvfs(view.root + mount.point)
                         used = (figures.f_blocks - figures.f_bfree) * figures.f_frsize
-                        before = self._files.get(mount.device, used) if keep_least else used
-                        self._files[mount.device] = min(before, used)
+                        if keep_least and mount.device in self._volumes:
+                            used = min(used, self._volumes[mount.device][1])
+                        self._volumes[mount.device] = figures.f_blocks * figures.f_frsize, used
 
     def _containers(self) -> dict[bytes, tuple[int | None, CgroupUsage]]:
         """The limit and usage of each container with a process, by the text of its /proc/PID/cgroup."""

@@ -58,5 +58,6 @@ def _with_threshold(pool: Pool, signals: list[EvictionSignal], thresholds: Evict
     return replace(
         pool,
         eviction=signal if pool.reserve else None,
+        info={**pool.info, "eviction": signal} if pool.reserve else pool.info,
         alerted_by="daemonset" if thresholds.left_to_daemonset else None,
     )

@@ -26,7 +26,7 @@ from headroom.sources.volumes.tree_usage import UsageCount
 PERIOD_SECONDS = 1.0
 UNLIMITED_PERIOD_SECONDS = 5.0  # With no limit, the count only says whether this pod is what fills the node.
 GROWTH_SECONDS = 5 * MINUTE
-KEEP_LAYER_SECONDS = MINUTE  # After its container has ended, so that the last report still has it.
+KEEP_LAYER_SECONDS = MINUTE
 _EMPTY_DIR = re.compile(r"/volumes/kubernetes\.io~empty-dir/([^/]+)(/.*)?$")
 
 
@@ -81,10 +81,10 @@ class PodStorageSource(Source):
         started, now = time.thread_time(), time.monotonic()
         disks_used = _node_disks_used(latest)
         workers = [w for w in latest.workers if (w.container and w.container.pod_name) == self._pod]
-        views = view_containers(self._proc, workers, with_own=self._pod is None)
         total_limit = self.limits.ephemeral_storage
         is_limited = bool(total_limit or self.limits.size_limits)
         try:
+            views = view_containers(self._proc, workers, own_pod=self._pod is None)
             self._count(views, now)
         except PermissionError:
             problem = "the server's files are hidden, so the pod's storage is unknown; run as the same user"
@@ -126,14 +126,20 @@ class PodStorageSource(Source):
 
     def _count(self, views: list[ContainerView], now: float) -> None:
         counted: dict[str, _Part] = {}
-        for view in reversed(views):  # The servers first, whose paths are the ones to show.
+        for view in views:  # The servers first, whose paths are the ones to show.
             try:
                 counted |= self._count_container(view, counted, now)
             except OSError as error:
                 if error.errno not in EXITED:
                     raise
         # An emptyDir outlives the containers that it can be seen through.
-        kept = {k: p for k, p in self._parts.items() if p.volume or now - p.seen_at < KEEP_LAYER_SECONDS}
+        # The layer of one that has ended is kept for the last report, until another takes its place.
+        has_ended = all(view.is_own for view in views)
+        kept = {
+            key: part
+            for key, part in self._parts.items()
+            if part.volume or (has_ended and now - part.seen_at < KEEP_LAYER_SECONDS)
+        }
         self._parts = kept | counted
         if not self._earlier or now - self._earlier[-1][0] >= GROWTH_SECONDS / 10:
             self._earlier.append((now, self._parts))
@@ -152,10 +158,10 @@ class PodStorageSource(Source):
                     else 0
                 )
                 parts[mount.root] = _Part(match[1], used, mount.point, now)
-        is_overlay = any(mount.point == "/" and mount.fstype == "overlay" for mount in view.mounts)
-        if is_overlay and not os.statvfs(view.root).f_flag & os.ST_RDONLY:
+        overlay = next((m for m in view.mounts if m.point == "/" and m.fstype == "overlay"), None)
+        if overlay and not os.statvfs(view.root).f_flag & os.ST_RDONLY:
             layer = WritableLayer(view.root, frozenset(mount.point for mount in view.mounts))
-            parts[view.name] = _Part(None, layer.count(), layer.directory, now)
+            parts[overlay.device] = _Part(None, layer.count(), layer.directory, now)
         os.stat(f"{view.root}/dev")  # A container that ended meanwhile would count as nearly empty.
         return parts
 
@@ -189,11 +195,12 @@ class PodStorageSource(Source):
             budget_directory=printable(max(parts, key=lambda part: part.used).directory) if parts else "/",
             container=PodContainer(*self._pod, "") if self._pod else None,
             eviction=signal,
+            info={"eviction": signal},
         )
 
     def _mount_limits(self, views: list[ContainerView], has_total: bool) -> Iterator[MountLimits]:
         total = (self._pool_id(None),) if has_total else ()
-        for view in views:
+        for view in (view for view in views if view.pids or view.is_own):
             pools: dict[str, tuple[PoolId, ...]] = {"/": total}
             for mount in view.mounts:
                 if match := _EMPTY_DIR.search(mount.root):

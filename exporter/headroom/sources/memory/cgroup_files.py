@@ -74,6 +74,12 @@ class Cgroup:
         except OSError:
             return False
 
+    def first_pid(self) -> int | None:
+        try:
+            return next(map(int, self._read("cgroup.procs").split()), None)
+        except OSError:
+            return None
+
     def is_empty(self) -> bool:
         """A dead container's cgroup lingers for a while."""
         try:

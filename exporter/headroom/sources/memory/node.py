@@ -1,7 +1,7 @@
 """Every container on a Kubernetes node, in place of the cgroups of workers alone."""
 
 import os
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +21,8 @@ from headroom.sources.memory.cgroup_files import Cgroup
 KEEP_ENDED_SECONDS = 10.0  # An ended container or pod is still reported, so that its end can be explained.
 MAX_DEPTH = 4  # Above the pods' cgroup, for a kubelet with --cgroup-root; and from there to a container.
 
+_User = tuple[int, int]  # With its group.
+
 
 @dataclass(slots=True)
 class _Pod:
@@ -35,14 +37,15 @@ class NodeSource(Source):
     period = 2.0
     follows_workers = True
 
-    def __init__(self, settings: Node, containers_dir: Path) -> None:
+    def __init__(self, settings: Node, containers_dir: Path, proc: Path = Path("/proc")) -> None:
+        self._proc = proc
         self._root = settings.cgroup_dir
         self._sidecar = settings.sidecar
         self._containers_dir = containers_dir
         self._sources: dict[PoolId, CgroupSource] = {}
         self._pods: dict[str, _Pod] = {}  # By the directory of its cgroup.
         self._ended: list[tuple[float, PodEnded]] = []
-        self._servers: set[PodContainer] = set()  # Containers that have had a worker.
+        self._server_users: dict[PodContainer, _User] = {}  # Of each container that has had a worker.
 
     def read(self, latest: Snapshot) -> Reading:
         containers = find_containers(self._containers_dir)
@@ -51,12 +54,15 @@ class NodeSource(Source):
         if pods.limit() is not None:
             limited[ALL_PODS] = LimitedCgroup([pods], kills_whole_containers=pods.version == 2)
         used: dict[str, int] = {}
+        sidecars: dict[PodName, _User | None] = {}
         for known in self._pods.values():
             known.shared = 0
         for identifier, container, pod in _containers(pods, pods, MAX_DEPTH):
             # A pod's pause container has no log, and holds nothing.
             if owner := containers.get(identifier):
                 name = str(owner)
+                if owner.container == self._sidecar and (pid := container.first_pid()):
+                    sidecars[owner.pod_name] = self._user_of(pid)
                 with suppress(FileNotFoundError):
                     usage = container.usage()
                     known = self._pods.setdefault(pod.directory, _Pod(owner.pod_name, pod, latest.time))
@@ -80,7 +86,7 @@ class NodeSource(Source):
             if own in limited or (name in used and ALL_PODS in limited):
                 members[worker.pid] = own if own in limited else ALL_PODS
         memory = ContainerMemory(used, {str(owner): owner for owner in containers.values()})
-        facts: list[Fact] = [Membership(members), memory, *ended, self._watched_by_sidecar(latest, used)]
+        facts: list[Fact] = [Membership(members), memory, *ended, self._watched_by_sidecar(latest, sidecars)]
         return Reading(pools=pod_pools, facts=facts, children=list(self._sources.values()))
 
     def _update_sources(self, limited: dict[PoolId, LimitedCgroup], now: float) -> None:
@@ -95,7 +101,9 @@ class NodeSource(Source):
             if pod.seen_at != now and not os.path.exists(directory):
                 del self._pods[directory]
                 self._ended.append((now, PodEnded(pod.name, pod.seen_at)))
-                self._servers = {each for each in self._servers if each.pod_name != pod.name}
+                self._server_users = {
+                    c: user for c, user in self._server_users.items() if c.pod_name != pod.name
+                }
         self._ended = [(time, fact) for time, fact in self._ended if now - time < KEEP_ENDED_SECONDS]
         return [fact for _, fact in self._ended]
 
@@ -123,14 +131,25 @@ class NodeSource(Source):
             found.left_behind = left_behind.get(found.chain[-1].directory, 0)
         return pools
 
-    def _watched_by_sidecar(self, latest: Snapshot, running: Container[str]) -> WatchedBySidecar:
-        """A sidecar watches only the containers of servers, and only while it runs."""
-        if not self._sidecar:
-            return WatchedBySidecar(frozenset())
-        self._servers.update(worker.container for worker in latest.workers if worker.container)
+    def _watched_by_sidecar(
+        self, latest: Snapshot, sidecars: dict[PodName, _User | None]
+    ) -> WatchedBySidecar:
+        """A sidecar watches only the containers of servers, while it runs and if it has their user."""
+        for worker in latest.workers:
+            container = worker.container
+            if container and container.pod_name in sidecars and (user := self._user_of(worker.pid)):
+                self._server_users[container] = user
+        users = self._server_users.items()
         return WatchedBySidecar(
-            frozenset(each for each in self._servers if f"{each.pod_name}/{self._sidecar}" in running)
+            frozenset(each for each, user in users if sidecars.get(each.pod_name) == user)
         )
+
+    def _user_of(self, pid: int) -> _User | None:
+        try:
+            status = os.stat(f"{self._proc}/{pid}")
+        except OSError:
+            return None
+        return status.st_uid, status.st_gid
 
     def _pods_cgroup(self) -> Cgroup:
         version = 2 if (self._root / "cgroup.controllers").exists() else 1

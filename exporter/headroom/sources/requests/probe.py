@@ -9,6 +9,7 @@ from dataclasses import replace
 from headroom.config.requests import RequestsConfig
 from headroom.core.errors import InputError
 from headroom.core.facts.requests import ProbedLimit
+from headroom.core.pools import HOST_MEMORY
 from headroom.core.snapshot import Snapshot
 from headroom.core.units import KIB, MINUTE, format_size
 from headroom.middleware import PROBE_MARK
@@ -158,7 +159,7 @@ class Prober(Source):
         """The largest body to send, given the memory left on the host and in the workers' cgroups."""
         limiting = {worker.cgroup for worker in self._latest.workers}
         pools = [
-            pool for pool in self._latest.pools.values() if pool.id.kind == "host" or pool.id in limiting
+            pool for pool in self._latest.pools.values() if pool.id == HOST_MEMORY or pool.id in limiting
         ]
         return max(
             SMALL_BYTES,

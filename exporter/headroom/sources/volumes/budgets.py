@@ -67,7 +67,7 @@ class BudgetSource(Source):
             self._size,
             used,
             max(0, self._size - used),
-            info={"path": self._path},
+            info={"path": self._path} | ({"eviction": "sizeLimit"} if self._in_pod else {}),
             budget_directory=printable(self._path),
             eviction="sizeLimit" if self._in_pod else None,
         )

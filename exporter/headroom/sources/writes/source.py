@@ -31,7 +31,7 @@ class WritesSource(Source):
         pools = {
             key: pool
             for key, pool in latest.pools.items()
-            if key.kind == "volume" and (pool.info or not pool.is_pod_limit)
+            if key.kind == "volume" and ("path" in pool.info or not pool.is_pod_limit)
         }
         self._marks = {key: mark for key, mark in self._marks.items() if key in pools}
         self._falls = {

@@ -18,7 +18,7 @@ from headroom.sources.discover import pool_sources
 from headroom.sources.models.source import ModelsSource
 from headroom.sources.sampler import Sampler
 from headroom.sources.vendor_registry import VENDORS
-from headroom.tools.doctor import files, network, processes, volumes
+from headroom.tools.doctor import files, kubelet, network, processes, volumes
 from headroom.tools.doctor.result import Check, DoctorReport, Inspection
 
 CHECK_SECONDS = 15.0
@@ -36,6 +36,7 @@ CHECKS: Mapping[str, Callable[[Inspection], Iterator[Result]]] = {
     "host": processes.check_host,
     "cgroup": processes.check_cgroups,
     "volumes": volumes.check_volumes,
+    "kubelet": kubelet.check_kubelet,
     **{name: vendor.check for name, vendor in VENDORS.items()},
     "models": files.check_models,
     "logs": files.check_logs,

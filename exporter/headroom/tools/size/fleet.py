@@ -20,7 +20,7 @@ from headroom.analysis.sizing.advice import (
 from headroom.analysis.sizing.peaks import Peaks
 from headroom.analysis.sizing.tracker import SIZED_KINDS, WHOLE_MACHINE
 from headroom.core.errors import InputError
-from headroom.core.pools import Kind
+from headroom.core.pools import WORKING_SET, Kind
 from headroom.tools.replay.prometheus import Prometheus, QueryRange
 
 STEPS = 96  # Enough to leave twelve periods to a workload that is younger than the others.
@@ -119,7 +119,7 @@ class _Fleet:
 
     def observe(self, key: PoolKey, replicas: _Replicas) -> Observed | None:
         is_headrooms_own = key.kind == "cgroup" and not (replicas.in_container or key in self._with_workers)
-        if key.kind not in SIZED_KINDS or is_headrooms_own:
+        if key.kind not in SIZED_KINDS or is_headrooms_own or (key.kind, key.pool) == WORKING_SET[:2]:
             return None
         use = use_of(key.kind, key.pool)
         seen = Observed(

@@ -24,7 +24,9 @@ def _kubernetes(size: PoolSize, limit: int) -> Iterator[str]:
         yield f"  limits: {{memory: {_quantity(limit, 'i')}}}"
     elif size.use == "shared_memory":
         yield f"emptyDir: {{medium: Memory, sizeLimit: {_quantity(limit, 'i')}}}"
-    elif size.pool.startswith("budget:"):
+    elif size.pool.endswith(":ephemeral-storage"):
+        yield f"resources: {{limits: {{ephemeral-storage: {_quantity(limit, 'i')}}}}}"
+    elif size.pool.startswith("budget:") or ":emptyDir/" in size.pool:
         yield f"emptyDir: {{sizeLimit: {_quantity(limit, 'i')}}}"
 
 

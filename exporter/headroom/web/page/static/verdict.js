@@ -72,9 +72,9 @@ function* ofPools(status) {
       anchor: poolAnchor(pool),
     });
     if (pool.available === 0 && pool.capacity > 0) {
-      yield concern(isPaging ? "exhausted" : "warned", `has run out: ${amount(pool.used, pool.unit)} used, none left`);
+      yield concern(isPaging ? "exhausted" : "warned", `${pool.info?.eviction ? "has reached eviction" : "has run out"}: ${amount(pool.used, pool.unit)} used, none left`);
     } else if (left !== null && (alert || !pool.loading_what_fits)) {
-      const words = left ? `runs out in ${duration(left)}` : "is running out now";
+      const words = left ? `${pool.info?.eviction ? "reaches eviction" : "runs out"} in ${duration(left)}` : "is running out now";
       const unalerted = left < IMMINENT_SECONDS ? "imminent" : left < SOON_SECONDS ? "soon" : "distant";
       const warned = left < IMMINENT_SECONDS ? "imminent" : "warned countdown";
       const urgency = isPaging && !pool.eased ? "paging countdown" : alert ? warned : unalerted;
