@@ -101,6 +101,22 @@ def test_alertmanager_hears_at_once_that_a_fill_has_stopped_or_goes_on_and_a_pag
     assert len(pager.alerts()) == 1
 
 
+def test_alertmanager_hears_a_new_diagnosis_before_the_pod_ends(receiver):
+    manager = receiver()
+    due, done = (
+        Episode(replace(FAILURE, description=text, diagnosis=text), 10) for text in ("Due.", "Evicted.")
+    )
+    sender = dispatcher(alertmanagers=manager)
+    sender.publish([due], [due], 0)
+    wait_for(lambda: not sender.tallies()[0].queued)
+    sender.publish([], [done], 0)
+    sender.close()
+    assert [alert["annotations"]["description"] for m in manager.messages for alert in m.body] == [
+        "Due.",
+        "Evicted.",
+    ]
+
+
 def test_after_a_long_stop_alertmanager_is_sent_only_what_still_holds(receiver):
     manager = receiver()
     episodes = [Episode(replace(FORECAST, pool=PoolId("volume", name)), 10) for name in ("/full", "/empty")]

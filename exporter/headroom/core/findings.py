@@ -40,6 +40,9 @@ class Finding:
     eased: Easing | None = None  # Why its cause has gone. It then keeps an alert open, but begins none.
     available: int | None = None  # What its pool had left.
     failed_at: float | None = None  # When it happened, if it tells of a failure and not of a state.
+    diagnosis: str = (
+        ""  # Of a failure: changes when more is learnt, as when an eviction that was due happens.
+    )
 
     @property
     def key(self) -> tuple[str, PoolId | None, Labels]:

@@ -72,7 +72,7 @@ def notification_of(
         episode.start + wall_offset,
         None if episode.end is None else episode.end + wall_offset,
         heard,
-        phase=(finding.eased, episode.correction is None),
+        phase=(finding.eased, episode.correction is None, finding.diagnosis),
     )
 
 

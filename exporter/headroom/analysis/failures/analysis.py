@@ -149,4 +149,5 @@ class FailureAnalysis:
                     failure.pool,
                     labels=(("cause", failure.cause),),
                     failed_at=failure.last_time,
+                    diagnosis="" if failure.basis == "log" else description,  # Lines differ in their figures.
                 )
