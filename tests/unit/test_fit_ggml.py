@@ -78,6 +78,20 @@ def test_hf_chooses_a_quantization_in_check_and_in_the_daemon(tmp_path, flags, m
     assert model.stored_bytes == pytest.approx(mib * MIB, rel=0.001)
 
 
+def test_the_context_that_is_advised_is_no_longer_than_the_slots_can_use(tmp_path):
+    model = write_runnable(tmp_path / "m.gguf", replace(TOY, trained_tokens=8192))
+    assert (
+        "--ctx-size 16384;"
+        in on_cpu(f"llama-server -m {model} -c 4000000 -np 2", host_memory="8GiB").remedies[0]
+    )
+
+
+def test_the_longest_context_leaves_room_for_a_step(tmp_path):
+    command = f"llama-server -m {write_runnable(tmp_path / 'm.gguf', TOY)}"
+    longest = on_cpu(command, host_memory="300MiB").max_context_tokens
+    assert on_cpu(f"{command} -cram 0 -c {longest}", host_memory="300MiB").verdict == "fits"
+
+
 def test_naming_the_server_is_the_same_as_giving_its_command(tmp_path):
     model = write_weights(tmp_path / "m.gguf", 9000)
     machine = {"gpu_memory": "8GiB", "host_memory": "64GiB"}

@@ -93,6 +93,10 @@ class _Search:
         current = tokens.low if tokens else 0
         if plan.loader.context == "pool" and self.model.shape:
             current = plan.context or self.model.shape.max_context or 0
+        if plan.loader.slots and self.model.shape and (trained := self.model.shape.max_context):
+            # A slot cannot use more than the model was trained for.
+            sequences = plan.sequences or 1 if plan.divides_context else 1
+            current = min(current, trained * sequences + 1)
         if flag and current:
             lengths = range(CONTEXT_STEP, current, CONTEXT_STEP)
             if longest := self.largest(lengths, lambda n: replace(plan, context=n)):

@@ -52,7 +52,7 @@ def _read_launch(settings: Settings) -> Launch:
     is_borrowed = parse_command(settings.argv).program == "llama-server"
     plan = replace(
         launch.plan,
-        divides_context=True,
+        divides_context=is_borrowed,  # Its own runners mask one cache that all sequences share.
         untied_families=() if is_borrowed else _OWN_ENGINE_FAMILIES,
         offloads_on_purpose=launch.plan.offloads_on_purpose
         or (settings.get("OLLAMA_LLM_LIBRARY") or "").startswith("cpu"),

@@ -40,6 +40,8 @@ def _largest(
 
 def max_context_tokens(model: Model, plan: Plan, machine: Machine) -> int | None:
     """No more than the model was trained for, or than is asked for if that is more."""
+    # These may be tight at any length, which would excuse a length that leaves no room for a step.
+    plan = replace(plan, prompt_cache_bytes=0, checkpoints_per_slot=0)
     longest = max((model.shape and model.shape.max_context) or 0, plan.context or 0)
     lengths = range(CONTEXT_STEP, longest + CONTEXT_STEP, CONTEXT_STEP)
     found = _largest(
