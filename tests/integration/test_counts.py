@@ -119,8 +119,8 @@ def test_root_is_not_held_to_ulimit_u(spawn):
 def test_a_descriptor_leak_pages_first_and_is_then_reported_once(spawn, serve, tmp_path):
     log = tmp_path / "server.log"
     with log.open("w") as errors:
-        worker = Leaker(spawn, "sockets", 1000, 20, limit=500, hard=4096, stderr=errors)
-    warming = Leaker(spawn, "sockets", 430, 20, limit=500)  # The same pace, and it stops at 87 %.
+        worker = Leaker(spawn, "sockets", 1000, 15, limit=500, hard=4096, stderr=errors)
+    warming = Leaker(spawn, "sockets", 430, 15, limit=500)  # The same pace, and it stops at 87 %.
     daemon = serve("--pid", worker.pid, "--pid", warming.pid, config={"failures": {"logs": [log]}})
     daemon.wait_for(lambda: len(daemon.samples("headroom_capacity_descriptors")) == 2)
     [name] = (each["name"] for each in daemon.status()["workers"] if each["pid"] == worker.pid)
@@ -155,9 +155,8 @@ def test_a_thread_leak_under_a_parents_pids_max(tmp_path, version):
             {f"echo +pids > {root}/app.service/cgroup.subtree_control" if version == 2 else ""}
             echo 300 > {root}/app.service/pids.max
             mkfifo /tmp/go""")
-        # The second version is there for its files, and needs no forecast.
         guest.start(f"""echo $BASHPID > {root}/app.service/inner/cgroup.procs; echo $BASHPID > /tmp/pid
-            exec python -S {leaker.__file__} threads 1000 {15 if version == 2 else 1000} <> /tmp/go""")
+            exec python -S {leaker.__file__} threads 1000 100 <> /tmp/go""")
         daemon = GuestDaemon(
             guest, "serve", "--pid $(cat /tmp/pid)", "until [ -s /tmp/pid ]; do sleep 1; done"
         )
@@ -171,4 +170,5 @@ def test_a_thread_leak_under_a_parents_pids_max(tmp_path, version):
         assert failure["worker"] == daemon.status()["workers"][0]["name"]
         assert "`systemctl set-property app.service TasksMax=600`" in failure["remedies"][-1]
         assert daemon.metric("headroom_used_tasks", pool="/app.service") == 300
-        assert version == 1 or daemon.ever_fired()[0] == "HeadroomRunningOut"
+        assert daemon.alerts("critical", "HeadroomRanOut", kind="tasks", pool="/app.service")
+        assert daemon.pool("descriptors", failure["worker"])["used"] >= 3

@@ -50,15 +50,16 @@ def test_a_pool_of_connections_or_threads_that_warms_up_does_not_page(shape, poo
         assert found == {}
 
 
-def test_a_slow_leak_under_busy_traffic_warns_and_then_pages_in_time():
+@pytest.mark.parametrize("pool", [DESCRIPTORS, TASKS], ids=str)
+def test_a_slow_leak_under_busy_traffic_warns_and_then_pages_in_time(pool):
     rng = random.Random(2)
-    found = first_findings(lambda t: 100 + t / 20 + rng.randrange(40), 18_000, step=5)
+    found = first_findings(lambda t: 100 + t / 20 + rng.randrange(40), 18_000, step=5, pool=pool)
     assert list(found)[:2] == ["HeadroomFillingUp", "HeadroomRunningOut"]
     finding, used = found["HeadroomRunningOut"]
     assert used < 0.95 * LIMIT
-    assert finding.description.startswith("descriptors api runs out in about")
-    assert "of 1,024 descriptors available" in finding.description
-    assert finding.case_labels == {"kind": "descriptors", "pool": "api"}
+    assert finding.description.startswith(f"{pool.kind} {pool.name} runs out in about")
+    assert f"of 1,024 {pool.unit} available" in finding.description
+    assert finding.case_labels == {"kind": pool.kind, "pool": pool.name}
 
 
 def test_their_history_is_stored():
