@@ -17,7 +17,7 @@ What is unknown is left out, never zero. A scrape reads the last sample and touc
 
 | Label | Is |
 | --- | --- |
-| `kind` | `gpu`, `neuron`, `host`, `cgroup`, `volume`, `descriptors` or `tasks` |
+| `kind` | `gpu`, `neuron`, `host`, `cgroup`, `volume`, `descriptors`, `tasks` or `server` |
 | `pool` | The [pool's name](../internals/sources.md) |
 | `worker` | The [worker's name](servers.md) |
 | `cause` | [What ran out](../guides/explain-a-log.md#causes) |

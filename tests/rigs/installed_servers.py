@@ -66,12 +66,20 @@ class HubModel:
         )
 
 
+def _pinned(name):
+    """Every package of an environment, since these servers break on their dependencies' new releases."""
+    lines = (Path(__file__).with_name("pins") / f"{name}.txt").read_text().splitlines()
+    return Pip(("--no-deps", *(line for line in lines if not line.startswith("#"))))
+
+
 ENVIRONMENTS = {
     "torch": Pip(("torch==2.13.0", "transformers==5.27.1")),
     "minilm": HubModel(MINILM),
     "fastapi": Pip(("fastapi==0.169.1", "uvicorn==0.58.0"), extends="torch"),
     "llama.cpp": Conda(("llama.cpp=9222=cpu*",)),
     "ollama": Conda(("ollama=0.24.0=cpu*",)),
+    "python-servers": _pinned("python-servers"),
+    "mlserver": _pinned("mlserver"),
     "mms": Pip(("multi-model-server==1.1.11", "setuptools==80.9.0"), extends="torch"),
 }
 

@@ -22,6 +22,8 @@ PACKAGE = Path(headroom.__file__).parent
 CONTRIBUTING = Path(__file__).parents[2] / "CONTRIBUTING.md"
 FOR_EARLIER_RELEASES = ("_moved.py", "_released/")
 WORD_LIST = "traffic/vocabulary.py"  # Words that occur in URLs. It knows nothing of what they name.
+# KServe is also a platform, whose resources `check` reads and whose runtime starts vLLM.
+ABOUT_THE_PLATFORM = ("tools/check/", "servers/known/vllm.py")
 
 
 def code_of(path):
@@ -46,6 +48,7 @@ def test_only_its_own_module_names_a_server():
         for module, code in modules.items()
         if module != home and not module.startswith(FOR_EARLIER_RELEASES)
         for word in {server.name, server.title.lower()}
+        if not (word == "kserve" and module.startswith(ABOUT_THE_PLATFORM))
         if word in code and re.search(rf"(?<![a-z]){re.escape(word)}(?![a-z])", code)
     ]
     assert strays == []

@@ -78,7 +78,8 @@ def _without_alerts(outlook: Outlook) -> Outlook:
 def _remedies(pool: Pool, consumer: Consumer | None, snapshot: Snapshot) -> tuple[str, ...]:
     if pool.eviction:
         return evictions.eviction_remedies(pool, consumer.directory if consumer else None, snapshot)
-    usual = remedies_for(pool, consumer, snapshot)
+    usual = () if pool.id.kind == "server" else remedies_for(pool, consumer, snapshot)
+    usual = (*pool.remedies, *usual)
     return (evictions.left_behind_remedy(pool.left_behind), *usual) if pool.left_behind else usual
 
 
@@ -140,6 +141,7 @@ class PoolAnalysis:
                     description = describe(pool, outlook)
                     if not eased:
                         description += evictions.explain_limit(pool)
+                        description += pool.explanation and f" {pool.explanation}"
                     if consumer and not eased:
                         description += f" {consumer.sentence}"
                     remedies = _remedies(pool, consumer, snapshot)

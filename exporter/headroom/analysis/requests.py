@@ -176,7 +176,7 @@ def _assess(
     passed_by_probes = min((probe.accepted for probe in probes), default=0)
     for setting in settings:
         size = setting.in_force or setting.size
-        if setting.is_platform or size >= passed_by_probes:
+        if setting.is_platform or (size >= passed_by_probes and not setting.is_assumed):
             evidence = "the server's other settings" if setting.in_force else setting.origin
             limits.append(_Limit(size, "configured", evidence, setting=setting))
     # A limit that a real request has passed is not in force, whatever says so.

@@ -25,7 +25,10 @@ DEFAULT_LISTEN = "127.0.0.1:9849"
 MIN_INTERVAL_SECONDS = 0.05
 MAX_INTERVAL_SECONDS = 5 * MINUTE
 
-_SOURCE_NAMES = ("host", "cgroup", "workers", "volumes", "writes", *VENDOR_NAMES, "models", *COUNTED_KINDS)
+_SOURCE_NAMES = (
+    *("host", "cgroup", "workers", "volumes", "writes", *VENDOR_NAMES, "models", *COUNTED_KINDS),
+    *("kv_cache", "server_limits"),
+)
 SourceName: TypeAlias = Literal[_SOURCE_NAMES]  # type: ignore[valid-type]
 
 

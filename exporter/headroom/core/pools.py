@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from headroom.core.pods import PodContainer, container_named
 
-Kind = Literal["gpu", "neuron", "host", "cgroup", "volume", "descriptors", "tasks"]
+Kind = Literal["gpu", "neuron", "host", "cgroup", "volume", "descriptors", "tasks", "server"]
 Unit = Literal["bytes", "inodes", "descriptors", "tasks"]
 Cause = Literal[
     "gpu_oom",
@@ -76,6 +76,8 @@ class Pool:
     free: int | None = None  # With a reserve, what is available before it is taken off.
     eviction: EvictionSignal | None = None  # What the kubelet evicts for, once nothing is available.
     alerted_by: Literal["daemonset", "sidecar", "another_pool"] | None = None  # If so, it raises no alert.
+    explanation: str = ""  # If a server sets where it ends: a sentence on what happens there.
+    remedies: tuple[str, ...] = ()  # In that server's terms.
 
     def __post_init__(self) -> None:
         if not (self.mount_point or self.budget_directory or self.container or self.device_numbers):

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 
-from headroom.core.pools import Pool
+from headroom.core.pools import Pool, PoolId
 from headroom.core.units import MAX_TEXT_LENGTH, parse_size
 
 _PERCENT = re.compile(r"(\d+\.?\d*|\.\d+)\s*%")
@@ -18,6 +18,23 @@ class Reserve:
 
     def of(self, capacity: int) -> int:
         return self.amount or int(capacity * self.percent / 100)
+
+
+@dataclass(frozen=True, slots=True)
+class ServerReserve:
+    """Memory that a server keeps available by killing its own workers."""
+
+    pool: PoolId
+    size: int
+    explanation: str
+    remedy: str
+
+    def applied_to(self, pool: Pool) -> Pool:
+        """Of this and any reserve that the pool has, the larger is reached first."""
+        if self.size <= (pool.reserve or 0):
+            return pool
+        whole = replace(pool, available=pool.available if pool.free is None else pool.free, eviction=None)
+        return replace(with_reserve(whole, self.size), explanation=self.explanation, remedies=(self.remedy,))
 
 
 def parse_reserve(text: str) -> Reserve:

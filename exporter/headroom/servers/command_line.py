@@ -1,7 +1,7 @@
 """Finds the program that a command line really runs, behind an interpreter or a process title."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from headroom.servers.flags import flag_value, has_flag
@@ -44,6 +44,15 @@ def parse_command(argv: Sequence[str]) -> CommandLine:
         return CommandLine(" ".join(argv).strip(), "", ())  # A title is padded to the old arguments' length.
     command = _file(argv)
     return _python_target(command.args) if _PYTHON.fullmatch(command.program) else command
+
+
+def first_operand(args: Sequence[str], is_switch: Callable[[str], bool]) -> str | None:
+    """The first argument that is neither a flag nor a flag's value. A switch is a flag that takes none."""
+    for before, word in zip(("", *args), args, strict=False):
+        is_value = before.startswith("-") and "=" not in before and not is_switch(before)
+        if not word.startswith("-") and not is_value:
+            return word
+    return None
 
 
 def is_python(argv: Sequence[str]) -> bool:

@@ -9,6 +9,8 @@ from headroom.core.facts.requests import ConfiguredLimit
 from headroom.core.launch import Launch, Loader
 from headroom.core.signature import Signature
 from headroom.servers.command_line import CommandLine
+from headroom.servers.metrics_page import MetricsPage
+from headroom.servers.own_limits import KillThreshold, MemoryStore
 from headroom.servers.settings import Environment, ReadFile, Settings
 
 
@@ -91,7 +93,7 @@ class ModelServer:
     """None if it has no such setting."""
 
     kv_cache: KvCacheMetrics | None = None
-    """For `model.metrics_url`."""
+    """For its `metrics_page`, or `model.metrics_url`."""
 
     log_signatures: tuple[Signature, ...] = ()
     """The errors that only it prints, each with its remedy. Rows that share a name become one."""
@@ -125,3 +127,15 @@ class ModelServer:
 
     start_program: str | None = None
     """The program that users run, if that only starts the processes above. For `headroom check`."""
+
+    metrics_page: MetricsPage | None = None
+    """Where it serves the metrics for `kv_cache` and `memory_store`."""
+
+    kill_threshold: KillThreshold | None = None
+    """Time left on its memory pool runs to this."""
+
+    memory_store: MemoryStore | None = None
+    """It becomes a pool."""
+
+    configures_engine: bool = False
+    """It may start another server's engine, which then loads its model, with the flags that it was given."""

@@ -22,9 +22,11 @@ class FlagLimit:
     role: str | None = None  # The name of the role that is given the setting, if only one is.
     pitfall: LimitPitfall | None = None
     smallest_size_rejection: int = 0  # A 413 for less than this has some other cause than size.
+    in_every_release: bool = True  # If not, some have no limit, and only the flag shows that this one has.
 
     def read(self, argv: Sequence[str], environment: Environment, read_file: ReadFile) -> ConfiguredLimit:
-        size, origin = self.default, f"{self.title}'s default"
+        default_origin = f"{self.title}'s default" + ("" if self.in_every_release else " in newer releases")
+        size, origin = self.default, default_origin
         if given := parse_byte_count(flag_value(argv, self.flag)):
             size, origin = given, f"{self.title}'s {self.flag}"
         elif self.variable and (given := parse_byte_count(environment.get(self.variable))):
@@ -36,6 +38,7 @@ class FlagLimit:
             f"Start {self.title} with {self.flag} {{size}}{variable}.",
             trap=self.pitfall,
             smallest_size_rejection=self.smallest_size_rejection,
+            is_assumed=origin == default_origin and not self.in_every_release,
         )
 
 

@@ -6,6 +6,7 @@ from typing import Protocol
 
 from headroom.core.facts import Fact
 from headroom.core.pools import Pool, PoolId
+from headroom.core.reserve import ServerReserve
 from headroom.core.snapshot import Snapshot
 from headroom.core.workers import Holding, Worker
 
@@ -27,6 +28,8 @@ class Reading:
     # Sources found by this one, such as one per GPU or mount, so that each can fail alone. They are
     # matched by name: the first object given under a name is read until the name is no longer listed.
     children: Sequence["Source"] = ()
+    unsized_pids: Sequence[int] = ()  # Processes on an accelerator, of which the driver gives no holding.
+    reserves: Sequence[ServerReserve] = ()  # On other sources' pools.
 
 
 class Source:

@@ -15,6 +15,7 @@ from headroom.sources.counts.tasks import TasksSource
 from headroom.sources.memory.cgroups import CgroupsSource
 from headroom.sources.memory.host import HostSource
 from headroom.sources.memory.node import NodeSource
+from headroom.sources.server_limits import ServerLimitsSource
 from headroom.sources.vendor_registry import VENDORS
 from headroom.sources.volumes.budgets import PATIENCE_SECONDS, BudgetSource
 from headroom.sources.volumes.source import VolumesSource
@@ -80,7 +81,7 @@ def _pool_recipes(config: Config, budget_patience_seconds: float = math.inf) -> 
 
 def _lasting_recipes(config: Config) -> Iterator[Recipe]:
     # Imported here, so that a command which takes a single look starts sooner.
-    from headroom.sources.models.kv_cache import KvCacheSource
+    from headroom.sources.models.kv_cache import FoundKvCacheSource, KvCacheSource
     from headroom.sources.models.source import ModelsSource
     from headroom.sources.requests.source import RequestsSource
     from headroom.sources.writes import WritesSource
@@ -90,6 +91,9 @@ def _lasting_recipes(config: Config) -> Iterator[Recipe]:
     yield partial(RequestsSource, config.requests, config.paths.proc)
     if config.model.metrics_url:
         yield partial(KvCacheSource, config.model.metrics_url)
+    else:
+        yield partial(FoundKvCacheSource, config.paths.proc)
+    yield partial(ServerLimitsSource, config.paths.proc)
 
 
 def check_targets(config: Config) -> None:

@@ -192,6 +192,13 @@ def _assemble(all_scheduled: list[_ScheduledSource], now: float) -> Snapshot:
     )
     pools = {pool.id: pool for reading in readings for pool in reading.pools}
     apply_kubelet_limits(pools, facts)
+    device_pids: set[int] = set()
+    for reading in readings:
+        if reading.holdings or reading.unsized_pids:
+            device_pids.update((holding.pid for holding in reading.holdings), reading.unsized_pids)
+        for reserve in reading.reserves:
+            if reserve.pool in pools:
+                pools[reserve.pool] = reserve.applied_to(pools[reserve.pool])
     return Snapshot(
         time=now,
         pools=pools,
@@ -201,7 +208,7 @@ def _assemble(all_scheduled: list[_ScheduledSource], now: float) -> Snapshot:
         shares=_shares(workers, readings),
         sources=sources,
         facts=facts,
-        device_pids=frozenset(holding.pid for reading in readings for holding in reading.holdings),
+        device_pids=frozenset(device_pids),
     )
 
 

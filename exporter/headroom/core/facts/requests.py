@@ -71,3 +71,4 @@ class ConfiguredLimit:
     is_platform: bool = False  # Applied before the request reaches this machine, so no local probe sees it.
     # A 413 for less than this is no evidence of a limit in bytes.
     smallest_size_rejection: int = 0
+    is_assumed: bool = False  # A default that some releases lack, so it is not taken to be enforced.

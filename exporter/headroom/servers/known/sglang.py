@@ -1,14 +1,17 @@
 """SGLang: an HTTP server, which starts a scheduler per GPU and a detokenizer."""
 
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from headroom.core.facts.models import KvCache
 from headroom.core.launch import Launch, Loader, Plan
 from headroom.core.signature import Signature
 from headroom.core.units import GIB
 from headroom.servers.command_line import CommandLine, parse_command
-from headroom.servers.declaration import ModelServer, Role
+from headroom.servers.declaration import KvCacheMetrics, ModelServer, Role
 from headroom.servers.flags import spelled_out, unread_flags
+from headroom.servers.metrics_page import MetricsPage, port_setting
 from headroom.servers.settings import DTYPES, LARGE_LORA_RANK, Settings, cache_item_bytes, parse_tokens
 
 NAME = "sglang"
@@ -17,6 +20,8 @@ _SERVER = Role(NAME, "sglang-server", launcher=True)
 _DRAFT_FLAG = "--speculative-draft-model-path"
 _DEFAULT_LORA_SLOTS = 8
 _RANK = re.compile(r"_([A-Z]{2})([0-9]{1,4})")
+_USAGE_RATIO = "sglang:token_usage"
+_RETRACTIONS = "sglang:num_retracted_requests_total"
 # Those that are read below, then those that sound as if they bore on memory and cannot lower the need.
 _FLAGS = (
     "--model-path", "--revision", "--download-dir", "--dtype", "--quantization", "--context-length",
@@ -92,6 +97,11 @@ def _read_launch(settings: Settings) -> Launch:
     )
 
 
+def _read_kv_cache(values: Mapping[str, Sequence[float]]) -> KvCache | None:
+    usage = values[_USAGE_RATIO]  # The counter has no series until a request is retracted.
+    return KvCache(max(usage), int(sum(values[_RETRACTIONS]))) if usage else None
+
+
 _LOG_SIGNATURES = (
     Signature(
         name="kv-preemption",
@@ -130,6 +140,8 @@ SERVER = ModelServer(
         r"sglang(\.launch_server)?": _entry_point,
         r"sglang::scheduler.*": _scheduler,
         r"sglang::detokenizer": Role(NAME, "sglang-detokenizer", launcher=True),
+        r"sglang::detokenizer_router": Role(NAME, "sglang-detokenizer-router", launcher=True),
+        r"sglang::tokenizer_worker\b.*": Role(NAME, "sglang-tokenizer", launcher=True),
         r"sglang::data_parallel_controller": Role(NAME, "sglang-controller", launcher=True),
     },
     read_launch=_read_launch,
@@ -148,6 +160,10 @@ SERVER = ModelServer(
         keeps_whole_chunks="maybe",
         request_table_rows=2048,
         reserve_bytes=_reserve_bytes,
+    ),
+    kv_cache=KvCacheMetrics((_USAGE_RATIO, _RETRACTIONS), _read_kv_cache),
+    metrics_page=MetricsPage(
+        _SERVER.name, port_setting("--port", default=30000), how_to_enable="start it with --enable-metrics"
     ),
     log_signatures=_LOG_SIGNATURES,
 )

@@ -12,6 +12,7 @@ from headroom.servers.command_line import parse_command
 from headroom.servers.declaration import KvCacheMetrics, ModelServer
 from headroom.servers.families.sharded_launcher import PROGRAMS, QUANTIZERS, role_of
 from headroom.servers.limits import AXUM_DEFAULT, FlagLimit
+from headroom.servers.metrics_page import MetricsPage, port_setting
 from headroom.servers.settings import DTYPES, LARGE_LORA_RANK, Settings, parse_tokens
 
 NAME = "tgi"
@@ -126,6 +127,7 @@ SERVER = ModelServer(
         ),
     ),
     kv_cache=KvCacheMetrics((_RESERVED_TOKENS, _CAPACITY_TOKENS), _read_kv_cache),
+    metrics_page=MetricsPage("tgi-router", port_setting("--port", "-p", "PORT", default=3000)),
     log_signatures=_LOG_SIGNATURES,
     images={r"(.*/)?text-generation-inference": ("text-generation-launcher",)},
     release_images=r"(.*/)?huggingface/text-generation-inference",

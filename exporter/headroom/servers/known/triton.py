@@ -1,4 +1,7 @@
-"""NVIDIA's Triton Inference Server, with a stub process for each instance of a Python model."""
+"""NVIDIA's Triton Inference Server, with a stub process for each instance of a Python model.
+
+Under PyTriton the script that starts it holds the models, and the stubs only pass requests on.
+"""
 
 import re
 from dataclasses import replace
@@ -15,6 +18,12 @@ from headroom.servers.settings import Settings
 
 NAME = "triton"
 _INSTANCE = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,47}")
+
+
+def _server(command: CommandLine, parent: Role | None) -> Role:
+    # PyTriton runs a copy from its workspace, and names its shared memory so, typing error included.
+    is_pytriton = "/pytriton/" in command.path or any("prefix-name=pytrtion" in arg for arg in command.args)
+    return Role(NAME, "triton", starter=Role(NAME, "pytriton") if is_pytriton else None)
 
 
 def _python_stub(command: CommandLine, parent: Role | None) -> Role:
@@ -54,13 +63,15 @@ _LOG_SIGNATURES = (
 SERVER = ModelServer(
     name=NAME,
     title="Triton",
-    processes={"tritonserver": Role(NAME, "triton"), "triton_python_backend_stub": _python_stub},
+    processes={"tritonserver": _server, "triton_python_backend_stub": _python_stub},
     read_launch=_read_launch,
     loader=replace(
         HANDLER_LOADER,
         copy_per_process=False,  # Its processes may each hold a different model.
         workers_remedy="instance_group [{{ count: {} }}] in config.pbtxt",
     ),
-    request_limit=FlagLimit(title="Triton", role="triton", flag="--http-max-input-size", default=64 * MIB),
+    request_limit=FlagLimit(
+        title="Triton", role="triton", flag="--http-max-input-size", default=64 * MIB, in_every_release=False
+    ),
     log_signatures=_LOG_SIGNATURES,
 )

@@ -20,6 +20,7 @@ from headroom.servers.command_line import SPAWNED, CommandLine, parse_command
 from headroom.servers.declaration import KvCacheMetrics, ModelServer, Role
 from headroom.servers.flags import flag_names, spelled_out, unread_flags
 from headroom.servers.installed import installed_releases
+from headroom.servers.metrics_page import MetricsPage, port_setting
 from headroom.servers.settings import DTYPES, Settings, cache_item_bytes, parse_count, parse_tokens
 
 NAME = "vllm"
@@ -431,6 +432,7 @@ SERVER = ModelServer(
     read_launch=_read_launch,
     loader=_loader(ANY_RELEASE, ""),
     kv_cache=KvCacheMetrics((*_USAGE_RATIOS, _PREEMPTIONS), _read_kv_cache),
+    metrics_page=MetricsPage(_SERVER.name, port_setting("--port", default=8000)),
     log_signatures=_LOG_SIGNATURES,
     images={
         r"(.*/)?vllm-openai(-\w+)?": ("vllm", "serve"),

@@ -114,6 +114,29 @@ def _top(proc: Path, worker: Worker, by_pid: dict[int, Worker]) -> Worker:
     return [worker, *(w for w in _workers_above(proc, worker.pid, by_pid) if w.server == worker.server)][-1]
 
 
+def _configured_by(proc: Path, first: Worker, by_pid: dict[int, Worker]) -> Worker | None:
+    """The process of another server, if this one is the engine that it started."""
+    outer = next(_workers_above(proc, first.pid, by_pid), None)
+    if not (first.server and outer and outer.server and outer.server != first.server):
+        return None
+    return outer if SERVERS[outer.server].configures_engine else None
+
+
+def _as_engine_of(proc: Path, outer: Worker, engine: Worker, started: dict[int, float]) -> RunningServer:
+    """The outer server's model, loaded as the engine does with the outer server's flags."""
+    front = _read(proc, engine.name, outer, started)
+    plan = _read(proc, engine.name, replace(outer, server=engine.server), started).launch.plan
+    return replace(front, launch=replace(front.launch, plan=plan, workers_stated=False))
+
+
+def _is_only_scaffolding(server: RunningServer, members: list[Worker]) -> bool:
+    """Such as a cluster's own services, which stand apart from the processes that start its workers."""
+    known = SERVERS.get(members[0].server or "")
+    if not (known and known.general_purpose) or server.launch.workers_stated:
+        return False
+    return all(worker.launcher or worker.helpers_of for worker in members)
+
+
 def _with_open_model(server: RunningServer, members: list[Worker], paths: Mapping[int, str]) -> RunningServer:
     found = [paths[w.pid] for w in sorted(members, key=lambda w: -w.rss) if w.pid in paths]
     if server.model or not found:
@@ -145,14 +168,18 @@ def find_servers(
         elif owner.pid in open_models:
             groups[owner.name].append(worker)
 
-    servers = []
+    servers, fronts = [], set()
     for name, members in groups.items():
         started = {}
         for worker in members:
             with suppress(OSError, ValueError):
                 started[worker.pid] = procfs.stat(proc, worker.pid).start_ticks / procfs.TICKS_PER_SECOND
         server = _read(proc, name, by_name[name], started)
+        if outer := _configured_by(proc, by_name[name], by_pid):
+            server = _as_engine_of(proc, outer, by_name[name], started)
+            fronts.add(outer.pid)
         below = (_read(proc, name, w, started) for w in members if _may_name_model(w))
         server = server if server.model else next((s for s in below if s.model), server)
-        servers.append(_with_open_model(server, members, open_models))
-    return servers
+        if not _is_only_scaffolding(server, members):
+            servers.append(_with_open_model(server, members, open_models))
+    return [server for server in servers if fronts.isdisjoint(server.started)]

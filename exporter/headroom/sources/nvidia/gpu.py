@@ -134,7 +134,7 @@ class GpuSource(Source):
         wait = LEVEL_PROCESS_SECONDS if used == self._used_at_listing else PROCESS_SECONDS
         if now >= self._processes_at + wait:
             self._processes, self._processes_at, self._used_at_listing = self._read_processes(), now, used
-        return Reading(pools=pools, holdings=self._processes.holdings, notes=self._processes.notes)
+        return replace(self._processes, pools=pools)
 
     def _measure_integrated(self, now: float) -> Reading:
         """What a process holds of such a GPU is host memory that its RSS leaves out."""
@@ -154,9 +154,6 @@ class GpuSource(Source):
         version = printable(self._driver.version)
         if not self._driver.reports_our_pids:
             return Reading(notes=[f"{unknown}: driver {version} gives the host's PIDs; share that namespace"])
-        if not self._driver.sizes_our_pids:
-            fix = "share the host's PID namespace, or upgrade to 565.57.01 or later"
-            return Reading(notes=[f"{unknown}: driver {version} gives wrong sizes in a container; {fix}"])
         try:
             listed = [
                 (partition.pool, pid, size)
@@ -169,9 +166,16 @@ class GpuSource(Source):
             if error.value == pynvml.NVML_ERROR_GPU_IS_LOST:
                 raise
             return Reading(notes=[f"{unknown} (NVML: {error})"])
-        holdings = [Holding(pool, pid, size) for pool, pid, size in listed if size]
-        withheld = len(holdings) < len(listed)
-        return Reading(holdings=holdings, notes=[f"some {unknown}: the driver gives no size"] * withheld)
+        if not self._driver.sizes_our_pids:
+            fix = "share the host's PID namespace, or upgrade to 565.57.01 or later"
+            note = f"{unknown}: driver {version} gives wrong sizes in a container; {fix}"
+            return Reading(unsized_pids=[pid for _, pid, _ in listed], notes=[note])
+        unsized = [pid for _, pid, size in listed if not size]
+        return Reading(
+            holdings=[Holding(pool, pid, size) for pool, pid, size in listed if size],
+            unsized_pids=unsized,
+            notes=[f"some {unknown}: the driver gives no size"] * bool(unsized),
+        )
 
 
 class FaultSource(Source):

@@ -149,12 +149,12 @@ def _read(start: Start, server: str, command: _Command) -> ReadLaunch:
 def find_launch(start: Start) -> ReadLaunch | None:
     """None if it runs no server that headroom knows."""
     for command in islice(_commands(start), 4 * MAX_COMMANDS):
-        if role := recognise(command[0], None):
-            return _read(start, role.server, command)
         program, _, args = parse_command(command[0])
         for server in SERVERS.values():
             if program == server.start_program and "--stop" not in args:
                 return _read(start, server.name, command)
+        if role := recognise(command[0], None):
+            return _read(start, role.server, command)
     return None
 
 

@@ -60,7 +60,7 @@ def parse_selector(text: str) -> str:
     """Label matchers as PromQL writes them, with or without braces."""
     matchers = text.strip().removeprefix("{").removesuffix("}").strip().removesuffix(",")
     if len(text) > 4096 or not re.fullmatch(f"{_MATCHER}(?:,{_MATCHER})*", matchers):
-        raise ValueError('write label matchers, like \'namespace="prod", pod=~"vllm-.*"\'')
+        raise ValueError('write label matchers, like \'namespace="prod", pod=~"llm-.*"\'')
     return matchers
 
 

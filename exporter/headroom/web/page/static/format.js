@@ -25,7 +25,7 @@ export function duration(seconds) {
 
 export const range = (low, high, spell) => [...new Set([spell(low), spell(high)])].join(" to ");
 
-const KINDS = { gpu: "GPU", neuron: "Neuron", host: "Host", cgroup: "cgroup", volume: "Volume", descriptors: "Descriptor limit of", tasks: "Task limit of" };
+const KINDS = { gpu: "GPU", neuron: "Neuron", host: "Host", cgroup: "cgroup", volume: "Volume", descriptors: "Descriptor limit of", tasks: "Task limit of", server: "Server" };
 
 export const isCounted = ({ kind }) => kind === "descriptors" || kind === "tasks";
 // An alert's labels give a unit only for inodes.
