@@ -822,6 +822,108 @@ groups:
         }}:9849{{ end }}/runbooks/HeadroomManyRequestsRejected.md{{ end }}'
       status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
         }}:9849{{ end }}/{{ end }}'
+  - uid: headroom-request-limit-too-high
+    title: HeadroomRequestLimitTooHigh
+    condition: B
+    data:
+    - refId: A
+      datasourceUid: prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        datasource:
+          type: prometheus
+          uid: prometheus
+        expr: |-
+          headroom_request_safe_size_bytes
+          unless
+          headroom_request_enforced_limit_bytes <= headroom_request_safe_size_bytes
+        instant: true
+        range: false
+    - refId: B
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: B
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: math
+        expression: is_number($A) || is_nan($A) || is_inf($A)
+    noDataState: OK
+    execErrState: KeepLast
+    for: 10s
+    keepFiringFor: 1m
+    missing_series_evals_to_resolve: 6
+    labels:
+      severity: warning
+      origin: mirror
+    annotations:
+      summary: No size limit keeps out a request that would exhaust the server's memory.
+      description: '{{ or $labels.pod $labels.instance $labels.job }}{{ with $labels.endpoint }} {{ . }}{{ end }}:
+        No size limit keeps out a request that would exhaust the server''s memory.'
+      remedy: Set the size limit of the server or its proxy below the safe size, or add memory.
+      runbook: headroom runbook HeadroomRequestLimitTooHigh
+      runbook_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/runbooks/HeadroomRequestLimitTooHigh.md{{ end }}'
+      status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/{{ end }}'
+  - uid: headroom-requests-near-safe-size
+    title: HeadroomRequestsNearSafeSize
+    condition: B
+    data:
+    - refId: A
+      datasourceUid: prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        datasource:
+          type: prometheus
+          uid: prometheus
+        expr: |-
+          headroom_request_recent_largest_accepted_bytes >= 0.7 * (
+            headroom_request_safe_size_bytes
+            unless
+            headroom_request_enforced_limit_bytes <= headroom_request_safe_size_bytes
+          )
+        instant: true
+        range: false
+    - refId: B
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: B
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: math
+        expression: is_number($A) || is_nan($A) || is_inf($A)
+    noDataState: OK
+    execErrState: KeepLast
+    for: 10s
+    keepFiringFor: 1m
+    missing_series_evals_to_resolve: 6
+    labels:
+      severity: warning
+      origin: mirror
+    annotations:
+      summary: Requests are approaching a size that would exhaust the server's memory.
+      description: '{{ or $labels.pod $labels.instance $labels.job }}{{ with $labels.endpoint }} {{ . }}{{ end }}:
+        Requests are approaching a size that would exhaust the server''s memory.'
+      remedy: Set the size limit of the server or its proxy below the safe size, or add memory.
+      runbook: headroom runbook HeadroomRequestsNearSafeSize
+      runbook_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/runbooks/HeadroomRequestsNearSafeSize.md{{ end }}'
+      status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+        }}:9849{{ end }}/{{ end }}'
   - uid: headroom-gpu-allocations-retried
     title: HeadroomGpuAllocationsRetried
     condition: B

@@ -485,6 +485,48 @@ spec:
           }}:9849{{ end }}/runbooks/HeadroomManyRequestsRejected.md{{ end }}'
         status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
           }}:9849{{ end }}/{{ end }}'
+    - alert: HeadroomRequestLimitTooHigh
+      expr: |-
+        headroom_request_safe_size_bytes
+        unless
+        headroom_request_enforced_limit_bytes <= headroom_request_safe_size_bytes
+      for: 10s
+      keep_firing_for: 1m
+      labels:
+        severity: warning
+        origin: mirror
+      annotations:
+        summary: No size limit keeps out a request that would exhaust the server's memory.
+        description: '{{ or $labels.pod $labels.instance $labels.job }}{{ with $labels.endpoint }} {{ . }}{{ end
+          }}: No size limit keeps out a request that would exhaust the server''s memory.'
+        remedy: Set the size limit of the server or its proxy below the safe size, or add memory.
+        runbook: headroom runbook HeadroomRequestLimitTooHigh
+        runbook_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+          }}:9849{{ end }}/runbooks/HeadroomRequestLimitTooHigh.md{{ end }}'
+        status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+          }}:9849{{ end }}/{{ end }}'
+    - alert: HeadroomRequestsNearSafeSize
+      expr: |-
+        headroom_request_recent_largest_accepted_bytes >= 0.7 * (
+          headroom_request_safe_size_bytes
+          unless
+          headroom_request_enforced_limit_bytes <= headroom_request_safe_size_bytes
+        )
+      for: 10s
+      keep_firing_for: 1m
+      labels:
+        severity: warning
+        origin: mirror
+      annotations:
+        summary: Requests are approaching a size that would exhaust the server's memory.
+        description: '{{ or $labels.pod $labels.instance $labels.job }}{{ with $labels.endpoint }} {{ . }}{{ end
+          }}: Requests are approaching a size that would exhaust the server''s memory.'
+        remedy: Set the size limit of the server or its proxy below the safe size, or add memory.
+        runbook: headroom runbook HeadroomRequestsNearSafeSize
+        runbook_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+          }}:9849{{ end }}/runbooks/HeadroomRequestsNearSafeSize.md{{ end }}'
+        status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
+          }}:9849{{ end }}/{{ end }}'
     - alert: HeadroomGpuAllocationsRetried
       expr: sum without (device, gpu) (headroom_torch_recent_allocation_retries) > 0
       for: 0s

@@ -61,3 +61,28 @@ tests:
     alert_rule_test:
       - {eval_time: 0m, alertname: HeadroomRequestsRejected, exp_alerts: []}
       - {eval_time: 1m, alertname: HeadroomManyRequestsRejected, exp_alerts: []}
+
+  - name: a limit above the safe size, no limit, and a limit below it
+    interval: 1m
+    input_series:
+      - {series: 'headroom_request_safe_size_bytes{job="m", pod="a", endpoint="/embed"}', values: '1000x3'}
+      - {series: 'headroom_request_enforced_limit_bytes{job="m", pod="a", endpoint="/embed"}', values: '2000x3'}
+      - {series: 'headroom_request_recent_largest_accepted_bytes{job="m", pod="a", endpoint="/embed"}', values: '600x3'}
+      - {series: 'headroom_request_safe_size_bytes{job="m", pod="b", endpoint="/embed"}', values: '1000x3'}
+      - {series: 'headroom_request_recent_largest_accepted_bytes{job="m", pod="b", endpoint="/embed"}', values: '750x3'}
+      - {series: 'headroom_request_safe_size_bytes{job="m", pod="c", endpoint="/embed"}', values: '1000x3'}
+      - {series: 'headroom_request_enforced_limit_bytes{job="m", pod="c", endpoint="/embed"}', values: '990x3'}
+      - {series: 'headroom_request_recent_largest_accepted_bytes{job="m", pod="c", endpoint="/embed"}', values: '750x3'}
+    alert_rule_test:
+      - {eval_time: 0m, alertname: HeadroomRequestLimitTooHigh, exp_alerts: []}
+      - {eval_time: 0m, alertname: HeadroomRequestsNearSafeSize, exp_alerts: []}
+    promql_expr_test:
+      - eval_time: 2m
+        expr: group without (alertname, alertstate, origin) (ALERTS{alertname="HeadroomRequestLimitTooHigh", alertstate="firing"})
+        exp_samples:
+          - {labels: '{severity="warning", job="m", pod="a", endpoint="/embed"}', value: 1}
+          - {labels: '{severity="warning", job="m", pod="b", endpoint="/embed"}', value: 1}
+      - eval_time: 2m
+        expr: group without (alertname, alertstate, origin) (ALERTS{alertname="HeadroomRequestsNearSafeSize", alertstate="firing"})
+        exp_samples:
+          - {labels: '{severity="warning", job="m", pod="b", endpoint="/embed"}', value: 1}

@@ -351,6 +351,7 @@ class _MemoryWatch:
         report = {
             **_identity(),
             "anonymous": self._level[0],
+            "mapped": status["VmRSS"] - status.get("RssAnon", status["VmRSS"]),
             "peak_resident": status.get("VmHWM"),
             "recent_peak_resident": highest["resident"],
             "address_space": self._level[1],

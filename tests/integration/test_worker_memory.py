@@ -1,12 +1,16 @@
 """Real processes that report their own memory to the real daemon."""
 
 import json
+import re
 import socket
 
 import pytest
+from playwright.sync_api import expect
 
 from headroom.core.units import GIB, MIB
 from rigs import installed_servers
+from rigs.browser import chromium
+from rigs.daemon import headroom
 from rigs.reporting_worker import ReportingWorker
 from rigs.servers import free_datagram_port
 
@@ -173,3 +177,27 @@ def test_the_released_middlewares_datagrams_still_count(daemon, address):
     assert wait_for_metric(daemon, "request_size_bytes_sum", endpoint="/embed") == 70
     assert daemon.metric("headroom_request_records_total", outcome="dropped") == 2
     assert daemon.metric("headroom_source_up", source="worker_memory") == 1
+
+
+@pytest.mark.xdist_group("browser")
+def test_a_quadratic_endpoints_safe_size_is_in_status_and_on_the_page(daemon, address):
+    with ReportingWorker(address) as worker:
+        worker.run(
+            "import resource, time\n"
+            "def work(size): held = b'x' * size * size; time.sleep(0.1)\n"
+            "serve('/embed', int); size = int(open('/proc/self/statm').read().split()[0]) * 4096\n"
+            "resource.setrlimit(resource.RLIMIT_AS, (size + 36_000**2,) * 2)\n"
+            "for size in (9, 6, 11, 7, 12, 8, 10): serve('/embed', lambda: work(1000 * size), 1000 * size)"
+        )
+        wait_for_metric(daemon, "worker_requests_total", 8)
+
+        def is_right():
+            return 0.75 < (daemon.metric("headroom_request_safe_size_bytes") or 0) / 36_000 < 1.05
+
+        daemon.wait_for(is_right, "the safe size")
+        status = headroom("status", "--url", daemon.url).stdout
+        assert re.search(r"SAFE SIZE.*\n.*/embed.* 11.7 KiB +[23]\d.\d KiB", status)
+        with chromium() as browser:
+            page = browser.new_page()
+            page.goto(daemon.url)
+            expect(page.get_by_text("bound by")).to_contain_text("python-0 (RLIMIT_AS)", timeout=60_000)

@@ -29,6 +29,8 @@ def free_datagram_port():
 class Server:
     """A context manager, which waits until the port is open."""
 
+    start_seconds = 180
+
     def __init__(self, folder, argv, port, env=None):
         folder.mkdir(parents=True, exist_ok=True)
         self.folder, self.argv, self.port, self.env = folder, list(map(str, argv)), port, env or {}
@@ -41,7 +43,7 @@ class Server:
                 self.argv, cwd=self.folder, env=os.environ | self.env, stdout=log, stderr=log
             )
         try:
-            wait_for(self._is_listening, "the server to listen", 180, explain=output.read_text)
+            wait_for(self._is_listening, "the server to listen", self.start_seconds, explain=output.read_text)
         except BaseException:
             self.__exit__()
             raise

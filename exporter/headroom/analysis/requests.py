@@ -6,6 +6,8 @@ from typing import Literal, NamedTuple
 
 from headroom.alerts.catalogue import requests as alerts
 from headroom.analysis.remedies import requests as remedies
+from headroom.analysis.request_cost.findings import advised_limit, keep_limit, unsafe_requests
+from headroom.analysis.request_cost.safe_size import SafeSize, SafeSizeAnalysis
 from headroom.config.requests import RequestsConfig
 from headroom.core.facts.requests import ConfiguredLimit, EndpointTraffic, IntakeCounts, ProbedLimit
 from headroom.core.findings import Alert, Finding
@@ -30,6 +32,7 @@ class EndpointView:
     probed_bytes: int | None
     enforced_bytes: int | None  # The lowest limit that no accepted request has exceeded.
     enforced_basis: Basis | None
+    safe_size: SafeSize | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,13 +67,15 @@ class RequestAnalysis:
 
     def __init__(self, config: RequestsConfig) -> None:
         self._config = config
+        self._safe_sizes = SafeSizeAnalysis()
 
     def update(self, snapshot: Snapshot) -> tuple[RequestsView, list[Finding]]:
         traffic = {each.endpoint: each for each in snapshot.facts_of(EndpointTraffic)}
         probes = snapshot.facts_of(ProbedLimit)
         settings = snapshot.facts_of(ConfiguredLimit)
         names = {*traffic, *(probe.endpoint for probe in probes), *([WHOLE_SERVER] if settings else [])}
-        cases = [_assess(name, traffic, probes, settings) for name in sorted(names)]
+        safe = self._safe_sizes.update(snapshot)
+        cases = [_assess(name, traffic, probes, settings, safe.get(name)) for name in sorted(names)]
         findings = [*self._mismatch(cases), *(finding for case in cases for finding in self._traffic(case))]
         configured = min(settings, key=lambda setting: setting.size, default=None)
         view = RequestsView(
@@ -107,6 +112,9 @@ class RequestAnalysis:
             return
         window = format_duration(config.window)
         where = "other paths" if traffic.endpoint == OTHER else traffic.endpoint
+        if safe := case.view.safe_size:
+            own_setting = case.server if config.limit is None else None
+            yield from unsafe_requests(traffic, safe, case.view.enforced_bytes, own_setting)
         largest = traffic.recent_largest_accepted
         if enforced and largest and largest >= config.near_limit_ratio * enforced.size:
             yield self._finding(
@@ -144,8 +152,11 @@ class RequestAnalysis:
         enforced, configured = case.enforced, case.configured
         if enforced and configured and self._is_mismatch(enforced, configured):
             return _mismatch_remedies(enforced, configured, case.server)
+        limit, safe = enforced.size if enforced else traffic.largest_accepted or 0, case.view.safe_size
+        if safe and remedies.raised_size(limit, traffic.recent_largest or 0) > advised_limit(safe):
+            return keep_limit(safe)
         return remedies.raise_limit(
-            enforced.size if enforced else traffic.largest_accepted or 0,
+            limit,
             traffic.recent_largest or 0,
             enforced.setting if enforced and enforced.setting else case.server,
             is_known=enforced is not None,
@@ -157,6 +168,7 @@ def _assess(
     all_traffic: dict[str, EndpointTraffic],
     probes: Sequence[ProbedLimit],
     settings: Sequence[ConfiguredLimit],
+    safe_size: SafeSize | None,
 ) -> _EndpointLimits:
     """Work out an endpoint's enforced limit from settings, probes and logged rejections."""
     traffic = all_traffic.get(name)
@@ -193,6 +205,7 @@ def _assess(
         probed_bytes=min((probe.accepted for probe in own_probes if probe.is_limit), default=None),
         enforced_bytes=enforced.size if enforced else None,
         enforced_basis=enforced.basis if enforced else None,
+        safe_size=safe_size,
     )
     server = next((setting for setting in settings if not setting.is_platform), None)
     return _EndpointLimits(view, enforced, configured, server)

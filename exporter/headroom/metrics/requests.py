@@ -49,6 +49,11 @@ def _limits(view: RequestsView) -> Iterator[Family]:
         "The lowest request size limit that no accepted request has disproved.",
         _known(({"endpoint": each.endpoint}, each.enforced_bytes) for each in view.endpoints),
     )
+    yield gauge(
+        "request_safe_size_bytes",
+        "The largest request that memory allows now. Absent unless size is seen to explain memory.",
+        (({"endpoint": each.endpoint}, each.safe_size.bytes) for each in view.endpoints if each.safe_size),
+    )
 
 
 def _records(view: RequestsView) -> Family:

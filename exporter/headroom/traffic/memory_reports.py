@@ -5,6 +5,7 @@ from typing import Annotated
 
 import msgspec
 
+from headroom.core.facts.request_peaks import PeakSample
 from headroom.core.facts.worker_memory import (
     PEAK_SECONDS,
     RETRY_SECONDS,
@@ -14,8 +15,9 @@ from headroom.core.facts.worker_memory import (
 )
 from headroom.core.pools import PoolId
 from headroom.core.units import MINUTE
-from headroom.middleware import MAX_OVERLAPPING_SIZES, MAX_REPORT_PATHS, MAX_REPORT_PEAKS
+from headroom.middleware import ADDRESS_SPACE, MAX_OVERLAPPING_SIZES, MAX_REPORT_PATHS, MAX_REPORT_PEAKS
 from headroom.traffic.endpoints import OTHER
+from headroom.traffic.peak_samples import PeakSamples
 
 MAX_PROCESSES = 128
 MAX_DEVICES = 16
@@ -77,6 +79,7 @@ class MemoryReport(msgspec.Struct, frozen=True):
     address_space_limit: Count | None = None
     threads: Count | None = None
     in_flight: Count = 0
+    mapped: Count = 0
     request_limit: Annotated[int, msgspec.Meta(gt=0, lt=2**62)] | None = None
     rest: Annotated[dict[ShortText, Count], msgspec.Meta(max_length=MAX_DEVICES + 2)] = {}
     heap: HeapReport | None = None
@@ -194,10 +197,11 @@ class ReportingProcess:
 
 
 class MemoryReports:
-    """The processes that report, up to MAX_PROCESSES."""
+    """The processes that report, up to MAX_PROCESSES, and the peaks of their requests."""
 
     def __init__(self) -> None:
         self.processes: dict[ProcessKey, ReportingProcess] = {}
+        self.peaks = PeakSamples()
 
     def add(self, report: MemoryReport, endpoint_of: Callable[[str], str], now: float) -> bool:
         """Return False if there is no room for another process."""
@@ -208,6 +212,14 @@ class MemoryReports:
                 return False
             self.processes[report.key] = ReportingProcess(report, now)
         self.processes[report.key].add(report, endpoint_of, now)
+        for request in report.peaks:
+            if (endpoint := endpoint_of(request.path)) == OTHER:
+                continue
+            for resource, (rest, peak) in request.levels.items():
+                if resource != ADDRESS_SPACE or report.address_space_limit is not None:
+                    self.peaks.add(
+                        endpoint, resource, PeakSample(request.size, rest, peak, request.others), now
+                    )
         return True
 
     def forget_silent(self, now: float, seconds: float = FORGET_SECONDS) -> None:

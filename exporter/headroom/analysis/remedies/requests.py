@@ -9,15 +9,19 @@ _CHECK_PROXY = (
 )
 
 
+def raised_size(limit: int, largest_request: int) -> int:
+    """Twice what is needed, and no more than four times the limit: the largest may be a stranger's."""
+    needed = min(max(limit, largest_request), 2 * limit or MIB)
+    return -(-2 * max(needed, 1) // MIB) * MIB
+
+
 def raise_limit(
     limit: int, largest_request: int, setting: ConfiguredLimit | None, *, is_known: bool
 ) -> tuple[str, ...]:
     """Unless the limit `is_known`, `limit` is the largest request that has been accepted."""
     if setting and setting.is_platform:
         return (setting.how_to_raise,)
-    # Twice what is needed, and no more than four times the limit: the largest may be a stranger's.
-    needed = min(max(limit, largest_request), 2 * limit or MIB)
-    size = -(-2 * max(needed, 1) // MIB) * MIB
+    size = raised_size(limit, largest_request)
     raise_it = setting.how_to_raise if setting else "Raise the server's limit to {size} bytes."
     measure = () if is_known else ("Find the exact limit with `headroom probe URL`.",)
     return (raise_it.format(size=size), _CHECK_PROXY.format(size=size), *measure)

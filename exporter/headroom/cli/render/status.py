@@ -169,11 +169,13 @@ def _demands(demands: list[tuple[str, Demand]]) -> Table:
 
 
 def _requests(view: RequestsView) -> Table:
+    has_safe_sizes = any(each.safe_size for each in view.endpoints)
     table = _table(
         Column("ENDPOINT", overflow="fold"),
         _figure("REQUESTS"),
         _figure("REJECTED"),
         _figure("LARGEST"),
+        *([_figure("SAFE SIZE")] if has_safe_sizes else []),
         _figure("LIMIT"),
         Column(""),
     )
@@ -184,7 +186,10 @@ def _requests(view: RequestsView) -> Table:
             if recent
             else ("?",) * 3
         )
-        table.add_row(printable(each.endpoint), *traffic, _size(each.enforced_bytes), each.enforced_basis)
+        safe = [_size(each.safe_size.bytes if each.safe_size else None)] if has_safe_sizes else []
+        table.add_row(
+            printable(each.endpoint), *traffic, *safe, _size(each.enforced_bytes), each.enforced_basis
+        )
     return table
 
 

@@ -28,4 +28,4 @@ class RequestPeaks:
 
     endpoint: str
     resource: str  # A key of `WorkerMemory.rest`.
-    samples: tuple[PeakSample, ...]
+    samples: tuple[PeakSample, ...]  # Smallest first.

@@ -67,3 +67,4 @@ class WorkerMemory:
     # The level with no request in flight, by resource: `anonymous`, `address_space`, `cuda:0`.
     rest: Mapping[str, int] = field(default_factory=dict)
     request_limit: int | None = None  # The middleware's `max_request_bytes`.
+    mapped: int = 0  # The rest of what is resident.

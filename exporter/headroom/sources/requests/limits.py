@@ -7,8 +7,10 @@ from pathlib import Path
 
 from headroom.config.requests import RequestsConfig
 from headroom.core.facts.requests import ConfiguredLimit
+from headroom.core.facts.worker_memory import WorkerMemory
 from headroom.core.snapshot import Snapshot
 from headroom.core.workers import Worker
+from headroom.middleware import LIMIT_VARIABLE
 from headroom.servers.declaration import RequestLimit
 from headroom.servers.limits import stated_limit
 from headroom.servers.platforms import PLATFORM_LIMITS, detect_platform
@@ -40,6 +42,7 @@ class ConfiguredLimits(Source):
         self._last_known: ConfiguredLimit | None = None
         # A server reads its settings once, so a later edit of its file must not count.
         self._by_pid: dict[int, ConfiguredLimit | str | None] = {}
+        self._middleware_sizes: set[int | None] = set()
 
     def read(self, latest: Snapshot) -> Reading:
         fronts = [(worker, limit) for worker in latest.workers if (limit := _limit_given_to(worker))]
@@ -53,6 +56,8 @@ class ConfiguredLimits(Source):
         if len({limit.size for limit in found}) > 1:
             found, notes = [], ["the servers here have different limits; set requests.limit"]
         limits = found = [self._delay_change(found[0])] if found else []
+        if own := self._middleware_limit(latest):
+            limits = found = [min([own, *found], key=lambda limit: limit.size)]
         if self._config.limit is not None:
             limits, notes = [stated_limit(int(self._config.limit), found[0] if found else None)], []
         elif isinstance(self._platform, str):
@@ -60,6 +65,21 @@ class ConfiguredLimits(Source):
         if isinstance(self._platform, ConfiguredLimit):
             limits.append(self._platform)
         return Reading(facts=limits, notes=notes)
+
+    def _middleware_limit(self, latest: Snapshot) -> ConfiguredLimit | None:
+        """The limit that every reporting server enforces. It too stands through a restart, and is late."""
+        before = self._middleware_sizes
+        if sizes := {process.request_limit for process in latest.facts_of(WorkerMemory) if process.endpoints}:
+            self._middleware_sizes = sizes
+        if before and before != self._middleware_sizes:
+            self._on_change()
+        if not before or None in before:
+            return None
+        return ConfiguredLimit(
+            max(filter(None, before)),
+            "the middleware's max_request_bytes",
+            f"Give headroom's middleware max_request_bytes={{size}}, or set {LIMIT_VARIABLE}={{size}}.",
+        )
 
     def _delay_change(self, limit: ConfiguredLimit) -> ConfiguredLimit:
         """Report a changed limit one sample late, after the old limit's measurements are cleared."""

@@ -69,7 +69,8 @@ class WorkerMemorySource(Source):
                 for key, process in self._reports.processes.items()
                 if key in self._pids and now - process.heard_at <= SILENT_SECONDS
             ]
-        return Reading(workers=workers, facts=facts, notes=list(self._notes(facts, now)))
+            peaks = self._reports.peaks.facts(now)
+        return Reading(workers=workers, facts=[*facts, *peaks], notes=list(self._notes(facts, now)))
 
     def _find(self, keys: list[ProcessKey]) -> None:
         """Look up each new process's PID as this machine numbers it, in one pass at most over /proc."""
@@ -146,6 +147,7 @@ class WorkerMemorySource(Source):
             endpoints=process.endpoints(now),
             rest=report.rest,
             request_limit=report.request_limit,
+            mapped=report.mapped,
         )
 
     def _notes(self, facts: Iterable[WorkerMemory], now: float) -> Iterator[str]:

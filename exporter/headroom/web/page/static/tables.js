@@ -68,10 +68,12 @@ export function modelTable({ loads, kv_cache: cache }) {
 
 export function requestTable({ endpoints, configured_by: origin }, alerts) {
   const severity = (name) => alerts.find((alert) => alert.labels.endpoint === name)?.severity ?? "";
+  const hasSafeSizes = endpoints.some((each) => each.safe_size);
   return table(
-    ["Endpoint", "Enforced limit", "Configured limit", "Largest recently", "Recent requests"],
-    endpoints.map(({ endpoint, traffic, enforced_bytes: limit, ...known }) => [
+    ["Endpoint", ...(hasSafeSizes ? ["Safe size"] : []), "Enforced limit", "Configured limit", "Largest recently", "Recent requests"],
+    endpoints.map(({ endpoint, traffic, enforced_bytes: limit, safe_size: safe, ...known }) => [
       html("bdi", {}, endpoint === "*" ? "any" : endpoint),
+      ...(hasSafeSizes ? [[sizeIfKnown(safe?.bytes ?? null), note(safe && `bound by ${safe.bound}`)]] : []),
       [sizeIfKnown(limit), note(known.enforced_basis)],
       [sizeIfKnown(known.configured_bytes), note(known.configured_bytes !== null && origin)],
       traffic?.recent_largest > 0

@@ -1,0 +1,1 @@
+"""What a request costs in memory, and so the largest that is safe."""
