@@ -35,7 +35,7 @@ class Case:
     variables: dict = field(default_factory=dict)
     files: dict = field(default_factory=dict)
     environment: str = "python-servers"
-    first: str = ""  # A command to run before it.
+    first: tuple = ()  # Commands to run before it.
 
 
 RAY = Case(
@@ -56,8 +56,11 @@ RAY = Case(
     # Without this file, its dashboard asks three clouds' metadata services, even with reports off.
     files={"ray_bootstrap_config.yaml": "provider: {type: local}"},
     # With ports of its own choosing, the raylet dies if a busy machine is slow to start its agents.
-    first="ray start --head --disable-usage-stats --include-dashboard false --metrics-export-port 9101 "
-    f"--dashboard-agent-grpc-port 9102 --runtime-env-agent-port 9103 --object-store-memory {STORE_BYTES}",
+    first=(
+        "ray get-auth-token --generate",
+        "ray start --head --disable-usage-stats --include-dashboard false --metrics-export-port 9101 "
+        f"--dashboard-agent-grpc-port 9102 --runtime-env-agent-port 9103 --object-store-memory {STORE_BYTES}",
+    ),
 )
 CASES = {
     "ray-serve": RAY,
@@ -123,7 +126,8 @@ def start(case, sandbox, serve):
         name, *arguments = command.split()
         return sandbox.start(program(case.environment, name), *arguments, env=case.variables)
 
-    assert not case.first or run(case.first).wait() == 0, sandbox.output()
+    for command in case.first:
+        assert run(command).wait() == 0, sandbox.output()
     server = run(case.command)
     wait_for(lambda: server.poll() is not None or post(case, 1) == 200, "an answer", 400, sandbox.output)
     assert server.poll() is None, sandbox.output()
