@@ -31,7 +31,7 @@ class ModelConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
     context: Annotated[int, msgspec.Meta(ge=1, le=MAX_CONTEXT)] | None = None
     gpu_memory_fraction: Ratio | None = None  # The share of each GPU that the server may use.
 
-    metrics_url: str | None = None  # The server's own /metrics, for its KV cache.
+    metrics_url: str | None = None  # The server's /metrics, if its command line does not lead there.
     kv_cache_full_ratio: Ratio = 0.95  # With this share in use, the KV cache is full.
 
     def __post_init__(self) -> None:

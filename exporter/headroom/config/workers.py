@@ -27,7 +27,7 @@ class WorkerPattern(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Workers(msgspec.Struct, frozen=True, kw_only=True):
-    discover: bool = True  # Look for known servers among all processes.
+    discover: bool = True  # Look for known servers, and for large processes, among all processes.
     # Also watch these processes and their descendants.
     pids: tuple[Annotated[int, msgspec.Meta(ge=1, le=2**22)], ...] = ()
     patterns: tuple[WorkerPattern, ...] = ()  # Also watch the processes that match.
