@@ -108,6 +108,14 @@ def process_stat():
     return [b"7 (a (b) c) S 1 7 7 0 -1 4194560 0 0 0 0 0 0 0 0 20 0 1 0 500 0 0\n"]
 
 
+def process_maps():
+    return [b"7f00-7f80 r--p 00000000 08:01 12   /models/a.gguf\n7f80-7f90 rw-p 00000000 00:00 0\n"]
+
+
+def listeners():
+    return [b"sl local_address\n0: 0100007F:1F40 00000000:0000 0A 0:0 00:0 0 0 0 77 1\n"]
+
+
 def cgroup():
     keys = ("active_anon", "inactive_anon", "unevictable", "active_file", "inactive_file", "shmem")
     stalls = "some avg10=0.00 total=12\nfull avg10=0.00 total=3\n"

@@ -38,8 +38,10 @@ from headroom.sources.amd.fdinfo import parse_fdinfo
 from headroom.sources.base import SourceError
 from headroom.sources.counts.limits import OPEN_FILES, parse_rlimit
 from headroom.sources.kubernetes.kubelet_config import read_statements
+from headroom.sources.listeners import parse_listeners
 from headroom.sources.logs.skim import skim
 from headroom.sources.memory.cgroup_files import Cgroup, parse_membership
+from headroom.sources.models.open_models import mapped_weights
 from headroom.sources.neuron.report import parse_report
 from headroom.sources.procfs import parse_stat
 from headroom.sources.requests.inputs import _lines
@@ -179,6 +181,16 @@ def process_limits(data):
 @target(ValueError)
 def process_stat(data):
     return parse_stat(data)
+
+
+@target()
+def process_maps(data):
+    return list(mapped_weights(data))
+
+
+@target(ValueError)
+def listeners(data):
+    return list(parse_listeners(data.decode(errors="replace").splitlines(), 8000))
 
 
 @target(ValueError, OverflowError)  # The sampler reports either as the source being down.

@@ -17,6 +17,8 @@ LARGE_SHARE = 0.1  # Of a pool's capacity.
 GROWTH_SHARE = 0.05  # Of what a pool has left: twenty more steps like this one would exhaust it.
 LEAST_BYTES = 48 * MIB  # Many a system service holds a tenth of a small limit of its own.
 LEAST_GROWTH_BYTES = 16 * MIB
+REJUDGE_BYTES = 4 * MIB  # A look at its cgroup costs far more than one at its size.
+LIMITS_SECONDS = 5.0
 MAX_LARGE = 32  # Besides those on accelerators.
 
 SWEEP_SECONDS = 5.0
@@ -35,6 +37,8 @@ class LargeProcesses:
         self._proc = proc
         self._table = table
         self._shares: dict[Identity, float] = {}  # Of its pool, when it was last measured.
+        self._judged_sizes: dict[int, int] = {}  # By PID.
+        self._limits, self._limits_at = ProcessLimits(proc), -math.inf
         self._unexplained: dict[PoolId, int] = {}  # The least since the last sweep.
         self._swept_at = -math.inf
         self._sweep_seconds = 0.0
@@ -49,6 +53,7 @@ class LargeProcesses:
         if swept:
             self._swept_at, self._sweep_seconds = time.monotonic(), time.thread_time() - started
             self._unexplained = {}
+            self._judged_sizes = {pid: size for pid, size in self._judged_sizes.items() if pid in processes}
         self._shares = {
             identity: share
             for identity, share in self._shares.items()
@@ -71,14 +76,20 @@ class LargeProcesses:
             return waited >= self._sweep_seconds / URGENT_SWEEP_CPU_SHARE
         return waited >= max(SWEEP_SECONDS, self._sweep_seconds / SWEEP_CPU_SHARE)
 
+    def _is_worth_judging(self, pid: int) -> bool:
+        size = self._table.sizes[pid].now if pid in self._table.sizes else 0
+        return size >= LEAST_BYTES and abs(size - self._judged_sizes.get(pid, 0)) >= REJUDGE_BYTES
+
     def _judge(self, pids: list[int], latest: Snapshot) -> None:
-        limits = ProcessLimits(self._proc)
-        pids = [pid for pid in pids if pid in self._table.sizes and self._table.sizes[pid].now >= LEAST_BYTES]
+        pids = list(filter(self._is_worth_judging, pids))
         if not pids or not (host := self._host(latest)):
             return
+        if time.monotonic() - self._limits_at >= LIMITS_SECONDS:
+            self._limits, self._limits_at = ProcessLimits(self._proc), time.monotonic()
         for pid in pids:
             size, identity = self._table.sizes[pid], self._table.processes[pid].identity
-            capacity, available = limits.of(pid) or (host.capacity, host.available)
+            self._judged_sizes[pid] = size.now
+            capacity, available = self._limits.of(pid) or (host.capacity, host.available)
             share = size.now / max(1, min(capacity, host.capacity))
             is_filling = size.now - size.least >= _least_growth(min(available, host.available))
             if share >= LARGE_SHARE or is_filling or identity in self._shares:

@@ -9,7 +9,7 @@ from headroom.sources.volumes.mounts import Mount, parse_mountinfo, read_mountin
 
 
 class ProcessLimits:
-    """Good for one look at the processes: it reads each cgroup once."""
+    """Reads each cgroup once, so it is good for a few seconds."""
 
     def __init__(self, proc: Path) -> None:
         self._proc = proc
