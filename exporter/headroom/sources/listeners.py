@@ -14,7 +14,7 @@ _LISTEN = "0A"
 
 def loopback_host(proc: Path, pids: Iterable[int], port: int) -> str | None:
     """A loopback address at which one of these processes listens on the port, in headroom's own network."""
-    hosts = {}
+    hosts: dict[str, str] = {}
     for table in ("tcp6", "tcp"):
         # The kernel lists listeners first, so a busy server's connections are never read.
         with suppress(FileNotFoundError), (proc / "self/net" / table).open() as lines:

@@ -72,7 +72,7 @@ def _whole_lines(response: http.client.HTTPResponse) -> Iterator[bytes]:
 
 def declared_page(worker: Worker) -> MetricsPage | None:
     """If this is the process of its server whose settings say where the metrics are."""
-    page = SERVERS[worker.server].metrics_page if worker.server in SERVERS else None
+    page = server.metrics_page if (server := SERVERS.get(worker.server or "")) else None
     return page if page and page.role == worker.role and not worker.container else None
 
 

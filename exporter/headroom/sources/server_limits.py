@@ -14,8 +14,10 @@ from headroom.sources.memory.cgroup_files import Cgroup
 from headroom.sources.metrics_pages import MetricNames, declared_page, find_page
 from headroom.sources.server_files import settings_of
 
-_THRESHOLDS = {(name, each.role): each for name, s in SERVERS.items() if (each := s.kill_threshold)}
-_STORES = {(name, each.while_role): each for name, s in SERVERS.items() if (each := s.memory_store)}
+_THRESHOLDS = {
+    (s.name, s.kill_threshold.role): s.kill_threshold for s in SERVERS.values() if s.kill_threshold
+}
+_STORES = {(s.name, s.memory_store.while_role): s.memory_store for s in SERVERS.values() if s.memory_store}
 
 
 class ServerLimitsSource(Source):

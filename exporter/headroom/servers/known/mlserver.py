@@ -42,10 +42,9 @@ def _read_launch(settings: Settings) -> Launch:
     workers = parse_count(settings.get("MLSERVER_PARALLEL_WORKERS") if stated is None else str(stated))
     model_settings = _read_json(settings, posixpath.join(folder, "model-settings.json"))
     uri = _as_object(model_settings.get("parameters")).get("uri")
+    model = settings.get("MLSERVER_MODEL_URI")
     if isinstance(uri, str) and uri and "://" not in uri:
         model = posixpath.join(folder, uri)
-    else:
-        model = settings.get("MLSERVER_MODEL_URI")
     return Launch(Plan(server=NAME, workers=workers or 1), model, workers_stated=workers is not None)
 
 

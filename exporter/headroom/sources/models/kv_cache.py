@@ -89,7 +89,7 @@ class FoundKvCacheSource(Source):
     def read(self, latest: Snapshot) -> Reading:
         fronts = [worker for worker in latest.workers if _may_have_cache(worker)][:MAX_PAGES]
         before = self._attempts
-        self._attempts = {worker.pid: before.pop(worker.pid, None) or _Attempts() for worker in fronts}
+        self._attempts = {worker.pid: before.pop(worker.pid, _Attempts()) for worker in fronts}
         self._earlier_preemptions += sum(ended.preemptions or 0 for ended in before.values())
         if not any(attempts.has_answered for attempts in self._attempts.values()):
             self._earlier_preemptions = 0
