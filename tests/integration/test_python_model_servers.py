@@ -50,6 +50,7 @@ RAY = Case(
         "RAY_TMPDIR": "/dev/shm",  # A test's folder is too long a path for its sockets.
         "RAY_ADDRESS": "127.0.0.1:6379",
         "RAY_memory_usage_threshold": "0.96",
+        "RAY_worker_register_timeout_seconds": "300",
         "RAY_agent_register_timeout_ms": "300000",
         "RAY_metrics_report_interval_ms": "2000",
     },
@@ -59,6 +60,7 @@ RAY = Case(
     first=(
         "ray get-auth-token --generate",
         "ray start --head --disable-usage-stats --include-dashboard false --metrics-export-port 9101 "
+        "--num-cpus 0 --no-monitor --include-log-monitor false --dashboard-agent-listen-port 9104 "
         f"--dashboard-agent-grpc-port 9102 --runtime-env-agent-port 9103 --object-store-memory {STORE_BYTES}",
     ),
 )
