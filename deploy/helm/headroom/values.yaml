@@ -22,6 +22,12 @@ sidecars:
   serviceName: headroom-node # While this answers, a sidecar leaves its node's disk and memory to the DaemonSet.
   containerName: headroom # A server whose pod runs a container of this name is left to that sidecar.
 
+# Takes limits and termination reasons from the Kubernetes API, and writes Events.
+# Its ClusterRole can read every pod's spec, since RBAC cannot confine it to one node.
+api:
+  enabled: false
+  events: true # With false, it only reads.
+
 # headroom's own settings, as in docs/reference/settings.md.
 config: {}
 

@@ -1,6 +1,7 @@
 """The `node` section: watching every pod on a Kubernetes node, and where its kubelet evicts."""
 
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import msgspec
 
@@ -21,6 +22,27 @@ def parse_threshold(text: str) -> Reserve:
     return Reserve() if text.strip() == "100%" else parse_reserve(text)
 
 
+class NodeApi(msgspec.Struct, frozen=True, kw_only=True):
+    enabled: bool = False  # Watch this node's pods through the Kubernetes API. It needs `identity.node`.
+    limits: bool = True  # Make pools of servers' `ephemeral-storage` limits and emptyDirs' `sizeLimit`s.
+    events: bool = True  # Write alerts and failure reports as Events.
+    url: str | None = None  # https://HOST[:PORT]. If unset, the address that Kubernetes gives every pod.
+    credentials_dir: Path = Path("/var/run/secrets/kubernetes.io/serviceaccount")  # Has token and ca.crt.
+
+    def __post_init__(self) -> None:
+        if self.url and not _is_https_origin(self.url):
+            raise ValueError("url must be https://HOST[:PORT], and nothing more")
+
+
+def _is_https_origin(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        is_bare = not (parts.path.strip("/") or parts.query or "@" in parts.netloc)
+        return parts.scheme == "https" and bool(parts.hostname) and parts.port != 0 and is_bare
+    except ValueError:
+        return False
+
+
 class Node(msgspec.Struct, frozen=True, kw_only=True):
     containers_dir: Path | None = None  # The kubelet's /var/log/containers. Setting it turns this on.
     cgroup_dir: Path = Path("/sys/fs/cgroup")  # The host's, not a container's view of its own.
@@ -28,6 +50,7 @@ class Node(msgspec.Struct, frozen=True, kw_only=True):
     # out have its defaults.
     eviction_hard: dict[str, str] = {}
     sidecar: str | None = None  # A server whose pod runs a container of this name is left to that sidecar.
+    api: NodeApi = NodeApi()  # Limits and termination reasons from the Kubernetes API, and Events to it.
 
     def __post_init__(self) -> None:
         for signal, text in self.eviction_hard.items():

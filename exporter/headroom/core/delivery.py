@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+KUBERNETES_EVENTS = "kubernetes-events"  # Counted as a receiver, though it pages nobody.
+
 
 @dataclass(frozen=True, slots=True)
 class DeliveryCounts:

@@ -17,6 +17,7 @@ from headroom.core import allocator
 from headroom.core.clock import Clock
 from headroom.core.errors import InputError
 from headroom.daemon.alerting import Alerting
+from headroom.daemon.events import KubernetesEvents
 from headroom.daemon.failure_reporter import FailureReporter
 from headroom.daemon.log import log_alert, log_source_changes, start_logging
 from headroom.daemon.summary import log_summary
@@ -48,6 +49,7 @@ class Daemon:
         self._notifier = notifier
         self._log_handler = start_logging(config.log)
         self._alerts = Alerting(config)
+        self._events = KubernetesEvents()
         self._clock = Clock()
         self._sources, self._extra_sources = DaemonSources(), list(extra_sources)
         self._sampler = Sampler([*self._sources.for_config(config), *self._extra_sources], self._clock)
@@ -73,6 +75,8 @@ class Daemon:
             cleanup.callback(self._failures.close)
             self._alerts.start(server.url if server else None, self._clock.now())
             cleanup.callback(self._alerts.close)
+            self._events.configure(self._config)
+            cleanup.callback(self._events.close)
             self._step()
             if server:
                 server.start()
@@ -147,6 +151,7 @@ class Daemon:
         start_logging(new.log)
         self._sampler.replace([*self._sources.for_config(new), *self._extra_sources])
         self._analysis.reconfigure(new)
+        self._events.configure(new)
         log.info("the settings are reloaded")
         self._notify_systemd("watching")
 
@@ -188,7 +193,7 @@ class Daemon:
             tuple(self._alerts.state.firing()),
             failures=self._failures.view,
             wall_offset=wall_offset,
-            deliveries=self._alerts.dispatcher.tallies(),
+            deliveries=self._alerts.dispatcher.tallies() + self._events.tallies(),
             muted=tuple(self._alerts.state.muted()),
             pushed_host=self._alerts.dispatcher.pushed_host,
             clock_steps=self._clock.steps,
@@ -207,6 +212,7 @@ class Daemon:
         if every and now - self._summarised_at >= every:
             self._summarised_at = now
             log_summary(report)
+        self._events.publish(report)
         self._charts.update(report)
         self._history.save_if_due(now)
         if now - self._memory_released_at >= RELEASE_MEMORY_SECONDS:

@@ -12,6 +12,7 @@ from prometheus_client.exposition import choose_encoder, gzip_accepted
 from headroom.alerts.runbooks import RUNBOOKS_PATH, runbook_folder
 from headroom.analysis.failures.text import readiness_answer
 from headroom.analysis.report import Report
+from headroom.core.delivery import KUBERNETES_EVENTS
 from headroom.metrics import collector, process
 from headroom.metrics.families import exposition
 from headroom.web.node import node_answer
@@ -83,7 +84,8 @@ class Routes:
     def _node_answer(self) -> Response:
         report = self._latest()
         is_scraped = self._scraped_at is not None and self._now() - self._scraped_at < SCRAPED_WITHIN_SECONDS
-        is_heard = (is_scraped or bool(report.deliveries)) and not self._health_problem()
+        is_pushed = any(each.receiver != KUBERNETES_EVENTS for each in report.deliveries)
+        is_heard = (is_scraped or is_pushed) and not self._health_problem()
         return node_answer(report, self._node, is_heard)
 
     def _status(self) -> Response:

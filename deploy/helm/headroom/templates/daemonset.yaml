@@ -29,7 +29,10 @@ spec:
         {{- end }}
     spec:
       hostPID: true
-      automountServiceAccountToken: false
+      automountServiceAccountToken: {{ .Values.api.enabled }}
+      {{- if .Values.api.enabled }}
+      serviceAccountName: {{ include "headroom.name" . }}
+      {{- end }}
       enableServiceLinks: false
       {{- range $key, $value := pick .Values "affinity" "imagePullSecrets" "nodeSelector" "priorityClassName" "runtimeClassName" "tolerations" }}
       {{- with $value }}
@@ -51,6 +54,12 @@ spec:
             {{- end }}
             {{- with .Values.evictionHard }}
             - {name: HEADROOM_NODE_EVICTION_HARD, value: {{ toJson . | quote }}}
+            {{- end }}
+            {{- if .Values.api.enabled }}
+            - {name: HEADROOM_NODE_API_ENABLED, value: "true"}
+            - {name: HEADROOM_NODE_API_EVENTS, value: {{ quote .Values.api.events }}}
+            # A pod's files cannot be counted without looking into its containers.
+            - {name: HEADROOM_NODE_API_LIMITS, value: {{ quote .Values.inspectServers }}}
             {{- end }}
             - {name: HEADROOM_STATE_DIR, value: /var/lib/headroom}
             # The PodMonitor gives the same labels, so that a pushed alert and the rule's are one incident.

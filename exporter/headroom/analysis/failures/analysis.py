@@ -14,6 +14,7 @@ from headroom.analysis.failures.previous_run import LastMinute, PreviousRun, exp
 from headroom.analysis.failures.readiness import ReadinessWatch, Verdict
 from headroom.analysis.failures.recovery import RecoveryWatch
 from headroom.analysis.failures.report import Failure
+from headroom.analysis.failures.terminations import TerminationWatch
 from headroom.analysis.failures.trail import RecentSamples
 from headroom.analysis.failures.volumes import VolumeWatch
 from headroom.config.failures import Readiness
@@ -44,6 +45,7 @@ class FailureAnalysis:
     def __init__(self, readiness: Readiness, previous: PreviousRun | None = None) -> None:
         self._recent = RecentSamples()
         self._kills = KillWatch(self._recent)
+        self._terminations = TerminationWatch(self._recent)
         self._volumes = VolumeWatch(self._recent)
         self._counts = CountWatch(self._recent)
         self._evictions = EvictionWatch(self._recent)
@@ -84,6 +86,7 @@ class FailureAnalysis:
                 self._log.latest.pop((failure.cause, failure.pool), None)
             if is_occurrence:
                 self._readiness.count(failure)
+        news += self._add_terminations(snapshot, kills, final)
         log = self._log
         log.latest = {key: entry for key, entry in log.latest.items() if now - entry[0] < STALE_SECONDS}
         self._recovery.update(snapshot, log.latest, log.reports)
@@ -103,6 +106,17 @@ class FailureAnalysis:
         """What the next run needs in order to explain a sudden end of this one."""
         memory = tuple(self._recent.usages("host", "cgroup"))
         return LastMinute(now, memory, tuple(self._kills.explained.items()))
+
+    def _add_terminations(self, snapshot: Snapshot, kills: list[Failure], final: bool) -> Iterator[Failure]:
+        for corrected, failure in self._terminations.update(snapshot, kills, final):
+            if corrected:
+                self._log.correct(corrected, failure, snapshot.time)
+            else:
+                self._log.keep(failure)
+                self._log.count(failure, 1, snapshot.time)
+            if self._is_anothers_to_alert_on(failure):
+                self._log.latest.pop((failure.cause, failure.pool), None)
+            yield failure
 
     def _is_anothers_to_alert_on(self, failure: Failure) -> bool:
         """A sidecar and the DaemonSet see the same kills and the same disk, but not the same logs."""

@@ -5,14 +5,15 @@ from dataclasses import dataclass
 
 from headroom.analysis.failures.report import Failure
 from headroom.analysis.failures.trail import RecentSamples
-from headroom.analysis.remedies.evictions import describe_limit, eviction_remedies
+from headroom.analysis.remedies.evictions import describe_limit, eviction_remedies, general_remedy
 from headroom.core.evidence import Certainty
-from headroom.core.facts.kubernetes import PodEnded, PodLimits
+from headroom.core.facts.kubernetes import KnownPods, PodEnded, PodLimits
 from headroom.core.facts.volumes import DirectoryWrites
+from headroom.core.pods import PodName
 from headroom.core.pools import Pool, PoolId
 from headroom.core.snapshot import Snapshot
 from headroom.core.text import printable
-from headroom.core.units import MINUTE, format_amount
+from headroom.core.units import HOUR, MINUTE, format_amount
 
 # The kubelet acts on figures that are up to a minute old, and then gives a pod its grace period.
 ACTS_WITHIN_SECONDS = 1.5 * MINUTE
@@ -20,6 +21,7 @@ NODE_ACTS_WITHIN_SECONDS = 15.0  # It reads the node's own figures afresh every 
 # Logs count too, unseen. By default a container keeps up to five files of 10 MiB.
 UNSEEN_LOG_BYTES = 50 * 2**20
 ROOM_RATIO = 0.01  # A breach goes on until this much is free, so that hovering at the limit counts once.
+_SHORT_OF = {"nodefs.available": "the node's disk space", "nodefs.inodesFree": "the node's inodes"}
 
 
 @dataclass(slots=True)
@@ -43,6 +45,7 @@ class EvictionWatch:
         self._recent = trail
         self._breaches: dict[PoolId, _Breach] = {}
         self._reported: set[PodEnded] = set()
+        self._guessed: dict[PodName, float] = {}  # When each pod ended that was explained without the API.
 
     def update(self, snapshot: Snapshot, final: bool) -> Iterator[Failure]:
         """`final` says that headroom is being stopped, as it is when its own pod is evicted."""
@@ -57,10 +60,19 @@ class EvictionWatch:
         self._breaches = {k: b for k, b in self._breaches.items() if now - b.last_seen < ACTS_WITHIN_SECONDS}
         ended = set(snapshot.facts_of(PodEnded))
         for fact in sorted(ended - self._reported, key=lambda fact: fact.pod):
-            yield from self._explain_other_pod(fact, snapshot)
+            if not self._is_told_otherwise(fact, ended, snapshot):
+                yield from self._explain_other_pod(fact, snapshot)
         self._reported = ended
         if final:
             yield from self._explain_own_end(watched, snapshot, in_pod)
+
+    def _is_told_otherwise(self, fact: PodEnded, ended: set[PodEnded], snapshot: Snapshot) -> bool:
+        """A pod's cgroup and the API each tell of its end. The API's word counts, unless it comes late."""
+        if fact.reason:
+            guessed_at = self._guessed.pop(fact.pod, None)
+            return guessed_at is not None and abs(fact.time - guessed_at) < ACTS_WITHIN_SECONDS
+        will_tell = any(known.is_current and fact.pod in known.uids for known in snapshot.facts_of(KnownPods))
+        return will_tell or any(other.reason and other.pod == fact.pod for other in ended)
 
     def _follow(self, pool: Pool, snapshot: Snapshot) -> _Breach | None:
         """Return the pool's breach, if it has just begun."""
@@ -118,20 +130,28 @@ class EvictionWatch:
         breach = _first_acted_on([each for each in timely if concerns(each.pool)])
         certainty: Certainty = "certain" if fact.reason == "evicted" else "likely"
         if breach:
+            if not fact.reason:
+                self._guessed = {pod: at for pod, at in self._guessed.items() if fact.time - at < HOUR}
+                self._guessed[fact.pod] = fact.time
             summary = f"Pod {fact.pod} was evicted: {_why(breach.pool)}."
             proof = "Kubernetes says that it was evicted." if fact.reason else "The pod ended meanwhile."
             time = None if breach.pool.is_pod_limit else snapshot.time  # A node's breach may end many pods.
             yield self._report(breach, certainty, summary, snapshot, proof, time, str(fact.pod))
         elif fact.reason == "evicted":
+            short_of = _SHORT_OF.get(fact.signal or "", fact.signal)
+            said = f"The kubelet says: {fact.message}" if fact.message else "Kubernetes says so."
             yield Failure(
                 time=snapshot.time,
                 last_time=snapshot.time,
                 cause="evicted",
                 certainty="certain",
                 basis="kubelet",
-                summary=f"Pod {fact.pod} was evicted" + (f", for {fact.signal}." if fact.signal else "."),
-                evidence=("Kubernetes says so. No pool that headroom sees was past its limit.",),
-                remedies=(f"`kubectl describe pod -n {fact.pod.namespace} {fact.pod.pod}` has the reason.",),
+                summary=f"Pod {fact.pod} was evicted" + (f", for {short_of}." if short_of else "."),
+                evidence=(
+                    said,
+                    "No pool that headroom sees was past its limit.",
+                ),
+                remedies=(general_remedy(fact.signal),),
                 pod=str(fact.pod),
             )
 

@@ -56,6 +56,13 @@ class FailureLog:
         self.count(merged, again, now)
         return merged if better else None, again
 
+    def correct(self, old: Failure, new: Failure, now: float) -> None:
+        """Put a surer report of one failure in the place of `old`, and count it if `old` was not."""
+        self.reports = [report for report in self.reports if report is not old]
+        self.latest = {key: entry for key, entry in self.latest.items() if entry[1] is not old}
+        self.keep(new)
+        self.count(new, old.certainty == "possible", now)
+
     def keep(self, failure: Failure) -> None:
         """Store a report without counting it, and drop an old one if there are too many."""
         self.reports.append(failure)

@@ -58,6 +58,19 @@ def eviction_remedies(pool: Pool, directory: str | None, snapshot: Snapshot) -> 
     return tuple(_for_node_memory(pool, snapshot))
 
 
+def general_remedy(signal: str | None) -> str:
+    """What a pod's owner can do, knowing only what it was evicted for."""
+    if signal == "sizeLimit":
+        return f"Write less to the emptyDir, raise its sizeLimit, or move the files to {_CLAIM}."
+    if signal == "ephemeral-storage":
+        return f"Write or log less, raise the ephemeral-storage limit, or move the files to {_CLAIM}."
+    if signal == "memory.available":
+        return "Set the pod's memory request to what it uses, since those over theirs are evicted first."
+    if signal:
+        return f"If this pod filled the node's disk, move its files to {_CLAIM}. If not, enlarge the disk."
+    return "`kubectl describe node` shows what the node was short of."
+
+
 def _quantity(size: float) -> str:
     return f"{math.ceil(size / GIB)}Gi" if size > 2 * GIB else f"{math.ceil(size / (64 * MIB)) * 64}Mi"
 

@@ -4,7 +4,9 @@ from headroom.core.facts.accelerators import GpuFault, NeuronCore, NeuronHostMem
 from headroom.core.facts.command import WrappedCommand
 from headroom.core.facts.counts import DescriptorUse, TaskUse
 from headroom.core.facts.kubernetes import (
+    ContainerKilled,
     EvictionThresholds,
+    KnownPods,
     MountLimits,
     NodeDisks,
     PodEnded,
@@ -23,6 +25,7 @@ from headroom.core.facts.worker_memory import WorkerMemory
 
 Fact = (
     ConfiguredLimit
+    | ContainerKilled
     | ContainerMemory
     | DescriptorUse
     | DirectoryWrites
@@ -30,6 +33,7 @@ Fact = (
     | EvictionThresholds
     | GpuFault
     | IntakeCounts
+    | KnownPods
     | KvCache
     | Load
     | LoggedErrors

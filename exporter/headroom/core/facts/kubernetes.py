@@ -39,6 +39,7 @@ class PodLimits:
     pod: PodName | None  # None for the pod that headroom is in.
     ephemeral_storage: int | None = None  # Summed over its containers, as the kubelet does.
     size_limits: Mapping[str, int] = field(default_factory=dict)  # Of emptyDirs on disk, by volume name.
+    told_to_sidecar: frozenset[EvictionSignal] = frozenset()  # The kinds that its sidecar is given too.
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +77,24 @@ class PodEnded:
     time: float  # When its containers last ran, on the snapshots' clock.
     reason: Literal["evicted", "other"] | None = None  # None if the source cannot tell.
     signal: EvictionSignal | None = None  # What it was evicted for, if known.
+    message: str | None = None  # The kubelet's own words for that, printable.
+
+
+@dataclass(frozen=True, slots=True)
+class ContainerKilled:
+    """A fact: Kubernetes says that a container was OOMKilled. It is repeated like `PodEnded`."""
+
+    container: PodContainer
+    time: float  # On the snapshots' clock.
+    limit: int | None  # Of its memory.
+
+
+@dataclass(frozen=True, slots=True)
+class KnownPods:
+    """A fact: the pods that the API lists on this node, or lately did."""
+
+    uids: Mapping[PodName, str]
+    is_current: bool  # If so, the API will say why each one ends.
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from headroom.core.facts import Fact
-from headroom.core.facts.kubernetes import EvictionThresholds, NodeDisks, WatchedBySidecar
+from headroom.core.facts.kubernetes import EvictionThresholds, NodeDisks, PodLimits, WatchedBySidecar
 from headroom.core.pools import ALL_PODS, HOST_MEMORY, WORKING_SET, EvictionSignal, Pool, PoolId
 from headroom.core.reserve import with_reserve
 
@@ -29,10 +29,13 @@ def apply_kubelet_limits(pools: dict[PoolId, Pool], facts: Sequence[Fact]) -> No
             pools[WORKING_SET] = replace(pool, alerted_by="another_pool")
     for fact in facts:
         if isinstance(fact, WatchedBySidecar) and fact.containers:
+            watched = {container.pod_name for container in fact.containers}
+            told = {f.pod: f.told_to_sidecar for f in facts if isinstance(f, PodLimits) and f.pod in watched}
             pools |= {
                 key: replace(pool, alerted_by="sidecar")
                 for key, pool in pools.items()
                 if pool.container in fact.containers
+                or (pool.container and pool.eviction in told.get(pool.container.pod_name, ()))
             }
 
 

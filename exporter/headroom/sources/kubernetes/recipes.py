@@ -20,6 +20,10 @@ def recipes(config: Config) -> Iterator[Recipe]:
     if config.node.containers_dir:
         yield partial(KubeletSource, proc, config.node, reserve)
         yield partial(PodLimitsSource, proc, None)
+        if config.node.api.enabled:
+            from headroom.sources.kubernetes.api.source import KubernetesApiSource  # TLS takes megabytes.
+
+            yield partial(KubernetesApiSource, config.node, config.identity.node)
         return
     yield partial(PodThresholdsSource, config.node, reserve, pod.daemonset_url, config.identity.node)
     size_limits = {name: int(size) for name, size in pod.size_limits.items()}

@@ -1,0 +1,1 @@
+"""Kubernetes Events for alerts and failure reports. Imported only with `node.api.enabled`."""

@@ -1,0 +1,1 @@
+"""What the Kubernetes API says of the pods on this node. Imported only with `node.api.enabled`."""
