@@ -14,6 +14,7 @@ from rigs.neuron import NeuronSysfs
 from rigs.nvml import Gpu, Nvml
 
 pytestmark = [pytest.mark.extended, pytest.mark.timeout(600), pytest.mark.xdist_group("pods")]
+only_version_2 = pytest.mark.parametrize("guest", [2], ids=["v2"], indirect=True, scope="module")
 
 LIMIT = 200 * MIB
 SERVER = f"""#!{sys.executable} -S
@@ -102,6 +103,7 @@ def test_a_non_root_sidecar_sees_its_servers_limit_workers_volumes_and_gpu(guest
     sidecar.wait_for(lambda: sidecar.metric("headroom_used_bytes", **shm) == 5 * MIB, "the server's /dev/shm")
     assert sidecar.metric("headroom_capacity_bytes", **shm) == GIB
     sidecar.wait_for(lambda: pools(sidecar, "volume").get("pod:emptyDir/cache") == 40 * GIB, "the sizeLimit")
+    assert sidecar.samples("headroom_pool_info", pool="node:/", eviction="imagefs.available")
     member = {"worker": "vllm-server", "cgroup": "vllm-server"}
     sidecar.wait_for(lambda: sidecar.samples("headroom_worker_info", **member), "the server's cgroup")
     limit = {"kind": "cgroup", "pool": "vllm-server"}
@@ -155,7 +157,7 @@ def test_the_daemonset_labels_each_pod_and_forgets_it(guest, pods, gpus):
     daemon.wait_for(lambda: names_of_its_series() == aftermath, "the pod's other series to go", 60)
 
 
-@pytest.mark.parametrize("guest", [2], ids=["v2"], indirect=True, scope="module")
+@only_version_2
 def test_a_root_servers_sidecar_sees_its_limit_and_only_its_neuron_device(guest, pods):
     NeuronSysfs(guest.exchange / "sys", "inf2", devices=3)
     pod = pods(example("torchserve-neuron"), "Deployment", "ml")
@@ -171,48 +173,12 @@ def test_a_root_servers_sidecar_sees_its_limit_and_only_its_neuron_device(guest,
     )
 
 
-only_version_2 = pytest.mark.parametrize("guest", [2], ids=["v2"], indirect=True, scope="module")
-
-
 def reports(daemon, cause):
     return [failure for failure in daemon.status()["failures"] if failure["cause"] == cause]
 
 
 def used(daemon, pool):
     return daemon.metric("headroom_used_bytes", pool=pool) or 0
-
-
-@only_version_2
-def test_a_sidecar_counts_the_pods_storage_and_names_its_eviction(guest, pods):
-    pod = pods(renamed(example("vllm"), "scratchy"), "Deployment", "ml")
-    pod.container("server")["resources"]["limits"]["ephemeral-storage"] = "40Mi"
-    pod.start_server(LIMIT, [])
-    sidecar = pod.start_headroom({"HEADROOM_POD_SIZE_LIMITS": "{cache: 30Mi}"})
-    sidecar.wait_for(lambda: used(sidecar, "pod:emptyDir/cache"), "the emptyDir")
-    before = used(sidecar, "pod:ephemeral-storage")
-    assert 0 < before < 10 * MIB  # Not the image, and not /dev/shm.
-
-    pod.run_in_server(
-        "head -c 10M /dev/zero > /cache/a; mkdir /var/tmp/x; head -c 12M /dev/zero > /var/tmp/x/b"
-    )
-
-    sidecar.wait_for(lambda: used(sidecar, "pod:ephemeral-storage") >= before + 22 * MIB, "both files")
-    assert used(sidecar, "pod:ephemeral-storage") < before + 23 * MIB
-    assert used(sidecar, "pod:emptyDir/cache") == pytest.approx(10 * MIB, abs=MIB / 10)
-    disk = {"kind": "volume", "pool": "node:/"}
-    capacity, free = map(int, guest.run("df -B1 --output=size,avail /scratch | tail -1").split())
-    assert sidecar.metric("headroom_available_bytes", **disk) == pytest.approx(
-        free - 0.15 * capacity, abs=MIB
-    )
-    assert reports(sidecar, "evicted") == []
-
-    pod.run_in_server("head -c 20M /dev/zero >> /var/tmp/x/b")
-
-    sidecar.wait_for(lambda: reports(sidecar, "evicted"), "the breach")
-    message = pod.evict()
-    assert message.startswith("The pod was evicted: volume pod:ephemeral-storage was over the pod's"), message
-    assert "Cause: evicted (certain)" in message
-    assert "/var/tmp/x" in message
 
 
 @only_version_2

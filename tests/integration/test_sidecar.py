@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from headroom.core.units import MIB
-from rigs.daemon import http_get
+from rigs.daemon import headroom, http_get
 from rigs.waiting import free_port
 
 pytestmark = pytest.mark.extended
@@ -103,6 +103,9 @@ def test_a_nodes_disk_pages_from_the_daemonset_alone_for_as_long_as_that_is_hear
     assert "nodefs.available < 20.0 MiB" in page["description"]
     sidecar.wait_for(lambda: sidecar.metric("headroom_available_bytes", pool=disk) == 0, "its threshold")
     assert sidecar.alerts(pool=disk) == sidecar.samples("headroom_least_available_bytes", pool=disk) == []
+
+    doctor = headroom("doctor", "--only", "kubelet", "--config", sidecar.config_file, prefix=namespace.prefix)
+    assert f"volume {disk} runs to the kubelet's threshold, nodefs.available < 20.0 MiB" in doctor.stdout
 
     daemonset.stop()
 

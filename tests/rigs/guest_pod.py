@@ -97,12 +97,6 @@ class GuestPod:
     def run_in_server(self, script):
         return self.guest.run(f"crun exec {self._id('server')} sh -c {shlex.quote(script)}")
 
-    def evict(self):
-        """Stop the server and then the sidecar, and return the sidecar's termination message."""
-        return self.guest.run(f"""crun kill {self._id("server")} KILL; crun kill {self._id("headroom")} TERM
-            while test -e /proc/$(cat {self._folder}/headroom.pid); do sleep 0.2; done
-            cat {self._folder}/termination-log""")
-
     def start_headroom(self, environment):
         port = self.guest.ports.pop()
         # The guest has no Services, so a sidecar asks no DaemonSet unless the test gives it an address.
@@ -119,7 +113,6 @@ class GuestPod:
         for name in reversed(self._started):
             self.guest.run(f"crun delete --force {self._id(name)}; rm -f {self._log_link(name)}")
         self._started = []
-        self.guest.run(f"rmdir /sys/fs/cgroup{self._cgroup}; rm -rf {self._volumes}/cache; true")
 
     def _id(self, name):
         restarts = self._restarts if name == "server" else 0

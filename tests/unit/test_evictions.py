@@ -11,6 +11,7 @@ from headroom.config.node import Node
 from headroom.config.schema import Config
 from headroom.core.facts.kubernetes import (
     EvictionThresholds,
+    MountLimits,
     NodeDisks,
     PodEnded,
     PodLimits,
@@ -19,6 +20,7 @@ from headroom.core.facts.kubernetes import (
 )
 from headroom.core.facts.memory import OomKills
 from headroom.core.facts.models import Room
+from headroom.core.facts.volumes import MountTable
 from headroom.core.pods import PodContainer, PodName
 from headroom.core.pools import ALL_PODS, HOST_MEMORY, WORKING_SET, Pool, PoolId
 from headroom.core.snapshot import Snapshot
@@ -27,6 +29,7 @@ from headroom.core.workers import Worker
 from headroom.sources.kubernetes.pools import apply_kubelet_limits
 from headroom.sources.kubernetes.thresholds import assumed_thresholds
 from headroom.sources.kubernetes.working_set import WorkingSetSource
+from headroom.sources.volumes.mounts import volume_of
 
 DISK, INODES = PoolId("volume", "node:/"), PoolId("volume", "node:/", "inodes")
 CACHE, STORAGE = PoolId("volume", "pod:emptyDir/cache"), PoolId("volume", "pod:ephemeral-storage")
@@ -110,6 +113,18 @@ def test_one_disk_has_the_larger_threshold_and_two_have_their_own():
         (40, "nodefs.available"),
         (50, None),
     ]
+
+
+def test_a_write_is_held_against_the_tightest_limit_that_it_counts_for():
+    claim = PoolId("volume", "/models")
+    table = MountTable(frozenset({7}), {"/": DISK, "/cache": DISK, "/models": claim})
+    place = Place(table, MountLimits(table.pids, {"/": (STORAGE,), "/cache": (STORAGE, CACHE)}))
+    for pool, gib in ((DISK, 100), (claim, 50), (STORAGE, 5), (CACHE, 4)):
+        place.set(pool, gib * GIB, 0)
+
+    found = [volume_of(path, place.tick().snapshot, 7).id for path in ("/cache/a", "/tmp/a", "/models/a")]
+
+    assert found == [CACHE, STORAGE, claim]
 
 
 def over_its_size_limit(node_used=10 * GIB):

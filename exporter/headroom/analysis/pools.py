@@ -77,7 +77,9 @@ def _without_alerts(outlook: Outlook) -> Outlook:
 
 def _remedies(pool: Pool, consumer: Consumer | None, snapshot: Snapshot) -> tuple[str, ...]:
     if pool.eviction:
-        return evictions.eviction_remedies(pool, consumer.directory if consumer else None, snapshot)
+        for_growth = remedies_for(pool, consumer, snapshot)[:1] if consumer and consumer.worker else ()
+        directory = consumer.directory if consumer else None
+        return (*for_growth, *evictions.eviction_remedies(pool, directory, snapshot))
     usual = () if pool.id.kind == "server" else remedies_for(pool, consumer, snapshot)
     usual = (*pool.remedies, *usual)
     return (evictions.left_behind_remedy(pool.left_behind), *usual) if pool.left_behind else usual

@@ -202,6 +202,7 @@ def _first_acted_on(breaches: list[_Breach]) -> _Breach | None:
             signal != "sizeLimit",
             signal != "ephemeral-storage",
             signal != "memory.available",
+            breach.pool.alerted_by == "another_pool",  # The pool that has paged keeps the incident.
         )
 
     return min(breaches, key=order, default=None)
