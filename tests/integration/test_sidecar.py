@@ -105,7 +105,8 @@ def test_a_nodes_disk_pages_from_the_daemonset_alone_for_as_long_as_that_is_hear
     assert sidecar.alerts(pool=disk) == sidecar.samples("headroom_least_available_bytes", pool=disk) == []
 
     doctor = headroom("doctor", "--only", "kubelet", "--config", sidecar.config_file, prefix=namespace.prefix)
-    assert f"volume {disk} runs to the kubelet's threshold, nodefs.available < 20.0 MiB" in doctor.stdout
+    said = " ".join(doctor.stdout.split())
+    assert f"volume {disk} runs to the kubelet's threshold, nodefs.available < 20.0 MiB" in said
 
     daemonset.stop()
 
