@@ -4,7 +4,7 @@
     python benchmarks/fit_cpu_servers.py [WORD]
 
 With WORD, only the rows that contain it are run. The models have published dimensions, and zeros for weights.
-It fails if a peak is outside its range.
+It fails if a peak is outside its range; for workers that copy their weights, if their PSS is.
 """
 
 import argparse
@@ -61,7 +61,7 @@ RUNS = [
     Run("Ollama", "Llama 3.2 1B"),
     Run("Ollama", "Qwen3 0.6B"),
     Run("Ollama", "Gemma 3 1B"),
-    Run("MMS", "MiniLM", "2 mapped"),
+    Run("Ollama", "Gemma 3 1B", "NUM_PARALLEL=2 CONTEXT_LENGTH=32768"),
     *(
         replace(run, held_back=True)
         for run in (
@@ -78,7 +78,6 @@ RUNS = [
             Run("Ollama", "Llama 3.2 1B", "NUM_PARALLEL=4 CONTEXT_LENGTH=8192"),
             Run("Ollama", "Qwen3 1.7B", "CONTEXT_LENGTH=16384 FLASH_ATTENTION=1 KV_CACHE_TYPE=q8_0"),
             Run("Ollama", "TinyLlama", "NUM_PARALLEL=2 KV_CACHE_TYPE=q4_0"),
-            Run("Ollama", "Gemma 3 1B", "NUM_PARALLEL=2 CONTEXT_LENGTH=32768"),
             Run("Ollama", "SmolLM2 135M", "NUM_PARALLEL=4 CONTEXT_LENGTH=8192"),
             Run("MMS", "MiniLM", "4 copied"),
             Run("MMS", "BERT large", "1 mapped"),
@@ -172,7 +171,8 @@ def main():
         with tempfile.TemporaryDirectory() as folder:
             server = prepare(run, Path(folder))
             (low, high), (first, last, pss) = predicted(run, server), measure(run, server)
-        passed &= low <= first <= last <= high
+        # Workers that copy their weights each count the file's pages too, until they have done so.
+        passed &= low <= pss <= high if "copied" in run.settings else low <= first <= last <= high
         print(
             f"{row} {first // MIB} | {last // MIB} | {pss // MIB} | {low // MIB} to {high // MIB} "
             f"| {high / low:.2f} |",
