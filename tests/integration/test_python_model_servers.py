@@ -48,6 +48,7 @@ RAY = Case(
         "RAY_USAGE_STATS_REPORT_URL": "none:",  # `ray start` reports that reports are off.
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # So it takes loopback, and seeks no route outwards.
         "RAY_TMPDIR": "/dev/shm",  # A test's folder is too long a path for its sockets.
+        "RAY_AUTH_MODE": "disabled",  # Else its metrics need a token, which headroom does not send.
         "RAY_ADDRESS": "127.0.0.1:6379",
         "RAY_memory_usage_threshold": "0.96",
         "RAY_worker_register_timeout_seconds": "300",
@@ -58,7 +59,6 @@ RAY = Case(
     files={"ray_bootstrap_config.yaml": "provider: {type: local}"},
     # With ports of its own choosing, the raylet dies if a busy machine is slow to start its agents.
     first=(
-        "ray get-auth-token --generate",
         "ray start --head --disable-usage-stats --include-dashboard false --metrics-export-port 9101 "
         "--num-cpus 0 --no-monitor --include-log-monitor false --dashboard-agent-listen-port 9104 "
         f"--dashboard-agent-grpc-port 9102 --runtime-env-agent-port 9103 --object-store-memory {STORE_BYTES}",
@@ -129,7 +129,8 @@ def start(case, sandbox, serve):
         return sandbox.start(program(case.environment, name), *arguments, env=case.variables)
 
     for command in case.first:
-        assert run(command).wait() == 0, sandbox.output()
+        # Ray gives up after 30 s, which a busy machine may take.
+        assert any(run(command).wait() == 0 for _ in range(3)), sandbox.output()
     server = run(case.command)
     wait_for(lambda: server.poll() is not None or post(case, 1) == 200, "an answer", 400, sandbox.output)
     assert server.poll() is None, sandbox.output()

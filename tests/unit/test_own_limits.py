@@ -1,6 +1,10 @@
 """A server's own threshold and store, from its source to the alert."""
 
+import os
+import threading
 from dataclasses import replace
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 import pytest
 
@@ -35,6 +39,22 @@ def reserve_of(proc, topmost_limit=None):
 def test_the_threshold_is_on_the_pool_that_the_server_reads(tmp_path, topmost_limit, pool, size):
     reserve = reserve_of(tmp_path, topmost_limit)
     assert (reserve.pool, reserve.size) == (pool.id, size)
+
+
+class WantsToken(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_error(401)
+
+
+def test_a_store_behind_a_token_is_a_note_and_no_pool():
+    with HTTPServer(("127.0.0.1", 0), WantsToken) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        argv = ("raylet", f"--metrics_export_port={server.server_port}")
+        raylet = Worker("ray-raylet", "ray-serve", os.getpid(), 1, argv=argv)
+        latest = Snapshot(0, workers=(raylet, Worker("ray-0", "ray-serve", os.getpid(), 1)))
+        [store] = ServerLimitsSource(Path("/proc")).read(latest).children
+        reading = store.read(latest)
+    assert (list(reading.pools), "asks for a token" in reading.notes[0]) == ([], True)
 
 
 def first_page(pool_at):

@@ -56,7 +56,11 @@ class LocalPage(NamedTuple):
         try:
             with closing(http.client.HTTPConnection(self.host, self.port, TIMEOUT_SECONDS)) as connection:
                 connection.request("GET", self.path)
-                if (response := connection.getresponse()).status != http.HTTPStatus.OK:
+                response = connection.getresponse()
+                # Anyone can start a process under a server's name, so a page that was found gets no secret.
+                if response.status == http.HTTPStatus.UNAUTHORIZED:
+                    raise SourceError(f"port {self.port} asks for a token, which headroom does not send")
+                if response.status != http.HTTPStatus.OK:
                     raise SourceError(f"port {self.port} answered {self.path} with status {response.status}")
                 return names.values("\n".join(map(names.lines, _whole_lines(response))))
         except (OSError, http.client.HTTPException, ValueError):
