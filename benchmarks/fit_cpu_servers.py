@@ -58,6 +58,7 @@ class Run:
 RUNS = [
     Run("llama-server", "Llama 3.2 1B, Q4_0", "-c 4096 -cram 0"),
     Run("llama-server", "Gemma 3 1B", "-c 8192 -cram 0 -ctxcp 0"),
+    Run("llama-server", "Two layers", "-c 8192 -fa off -cram 0", (8000,)),
     Run("Ollama", "Llama 3.2 1B"),
     Run("Ollama", "Qwen3 0.6B"),
     Run("Ollama", "Gemma 3 1B"),
@@ -73,7 +74,6 @@ RUNS = [
             Run("llama-server", "Llama 3.2 3B, Q4_K", "-c 4096 -np 1 --no-mmap -cram 0"),
             Run("llama-server", "Gemma 3 1B", "-c 16384 -np 2 --swa-full -cram 0"),
             Run("llama-server", "Qwen3 1.7B", "-c 4096 -md DRAFT -cram 0"),
-            Run("llama-server", "Two layers", "-c 8192 -fa off -cram 0", (8000,)),
             Run("llama-server", "Two layers", "-c 2048 -np 1 -cram 64", (2000,) * 8),
             Run("Ollama", "Llama 3.2 1B", "NUM_PARALLEL=4 CONTEXT_LENGTH=8192"),
             Run("Ollama", "Qwen3 1.7B", "CONTEXT_LENGTH=16384 FLASH_ATTENTION=1 KV_CACHE_TYPE=q8_0"),

@@ -174,3 +174,10 @@ def test_a_model_on_the_cpu_beside_an_empty_gpu_needs_a_restart():
 def test_a_model_that_its_cache_pushed_off_the_gpu_needs_a_shorter_context():
     [finding] = fallbacks(f"OLLAMA_CONTEXT_LENGTH=65536 {RUNNER}", on_gpu=6, capacity=12)
     assert "OLLAMA_CONTEXT_LENGTH" in finding.remedies[0]
+
+
+def test_a_full_context_without_flash_attention_is_within_the_range(tmp_path):
+    [host] = on_cpu(
+        f"llama-server -m {write_runnable(tmp_path / 'm.gguf', TOY)} -c 8192 -fa off -cram 0"
+    ).demands
+    assert host.low_bytes < 93 * MIB < 350 * MIB < host.high_bytes  # As measured, first and last.

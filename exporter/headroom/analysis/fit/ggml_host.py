@@ -12,11 +12,12 @@ from headroom.core.launch import Plan
 from headroom.core.units import MIB
 from headroom.core.weights import Model, Shape
 
-# These two are measured, by benchmarks/fit_cpu_servers.py. The rest follow from the source.
+# These two are measured, by benchmarks/fit_cpu_servers.py.
 _CODE_BYTES = Span(24 * MIB, 64 * MIB)  # With threads, and a BLAS library once a long prompt has used it.
 _TOKENIZER_BYTES_PER_TOKEN = Span(128, 400)
 _SAMPLER_BYTES_PER_TOKEN = 16  # For each slot: the logit, and a candidate with its id and probability.
 _FLOAT32_BYTES = 4
+_REGROWN_WORKSPACE_RATIO = 3  # Measured, for a workspace that is allocated anew at each step of a prompt.
 _LEAST_TOKENS_BETWEEN_CHECKPOINTS = 64
 
 
@@ -26,7 +27,10 @@ def runtime(shape: Shape, plan: Plan, tokens: int) -> Span:
     samplers = batch_limits(plan, 0)[1].sequences * shape.vocabulary * _SAMPLER_BYTES_PER_TOKEN
     # A build with BLAS converts each matrix to floats before it multiplies a prompt by it.
     matrix = shape.hidden * max(shape.intermediate, shape.hidden) * _FLOAT32_BYTES
-    step = step_buffers(shape, plan, _longest_attention(plan, tokens), on_device=False)
+    attended = _longest_attention(plan, tokens)
+    if plan.stores_attention_scores:  # A layer's keys are then such a matrix too.
+        matrix += _REGROWN_WORKSPACE_RATIO * shape.kv_heads * shape.kv_width // 2 * attended * _FLOAT32_BYTES
+    step = step_buffers(shape, plan, attended, on_device=False)
     return Span(_CODE_BYTES.low + tokenizer.low, _CODE_BYTES.high + tokenizer.high + samplers + matrix + step)
 
 
