@@ -24,7 +24,7 @@ MIN_INTEGRATED_USED_BYTES = GIB  # With less in use, an integrated GPU is taken 
 Region = Literal["vram", "gtt"]  # GTT is host memory that the GPU has mapped.
 
 
-class Layout(NamedTuple):
+class MemoryLayout(NamedTuple):
     """What a GPU's memory is, and how it is divided."""
 
     region: Region = "vram"
@@ -48,7 +48,7 @@ def _read_optional(path: Path) -> str:
     return ""
 
 
-def _read_layout(sys_root: Path, device: Path) -> Layout:
+def _read_layout(sys_root: Path, device: Path) -> MemoryLayout:
     gtt, vram = _read_counter(device / "mem_info_gtt_total"), 0
     with suppress(FileNotFoundError):  # An MI300A has none, or shows it as empty.
         vram = _read_counter(device / "mem_info_vram_total")
@@ -58,7 +58,7 @@ def _read_layout(sys_root: Path, device: Path) -> Layout:
     is_partitioned = _read_optional(device / "current_compute_partition") in ("DPX", "TPX", "QPX", "CPX")
     minors = frozenset(int(path.name.removeprefix("renderD")) for path in device.glob("drm/renderD*"))
     partitions = tuple(kfd.find_partitions(sys_root, device.name)) if is_partitioned else ()
-    return Layout(
+    return MemoryLayout(
         "gtt" if in_gtt else "vram",
         gtt if in_gtt else vram,
         is_integrated,
@@ -71,7 +71,7 @@ def _read_layout(sys_root: Path, device: Path) -> Layout:
 class AmdGpuSource(Source):
     def __init__(self, sys_root: Path, device: Path, number: int, allotted: Allotted | None = None) -> None:
         self.name = f"amd:{number}"
-        self.layout = Layout()
+        self.layout = MemoryLayout()
         self._sys_root = sys_root
         self._device = device
         self._number = number
