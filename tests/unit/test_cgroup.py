@@ -1,10 +1,13 @@
 """Layouts that are awkward to boot. The incident tests read a real kernel's files."""
 
+import pytest
+
 from headroom.core.clock import Clock
 from headroom.core.facts.memory import OomKills
 from headroom.core.pools import PoolId
 from headroom.core.workers import Worker
 from headroom.sources.base import Reading, Source
+from headroom.sources.memory.cgroup_files import Cgroup
 from headroom.sources.memory.cgroups import CgroupsSource
 from headroom.sources.memory.host import HostSource
 from headroom.sources.sampler import Sampler
@@ -131,8 +134,23 @@ def test_what_a_driver_allocates_counts_and_dirty_pages_are_shown(tmp_path):
         stat.write(
             "kernel_stack 5\nkernel 450\nslab_reclaimable 50\nsock 7\nfile_dirty 200\nfile_writeback 30\n"
         )
+        stat.write("file_mapped 120\n")
 
     snapshot = sample(tmp_path / "proc", "0::/pod", "0::/", V2.format(root="/", point=tmp_path / "cg"))
 
     assert figures(snapshot) == {"/pod": (900, 507, 393)}
     assert snapshot.pools[PoolId("cgroup", "/pod")].parts["dirty"] == 230
+    assert snapshot.pools[PoolId("cgroup", "/pod")].parts["mapped_files"] == 120
+
+
+@pytest.mark.parametrize(
+    ("version", "prefix", "key"), [(2, "", "file_mapped"), (1, "total_", "total_mapped_file")]
+)
+@pytest.mark.parametrize(("stated", "mapped"), [(450, 300), (100, 0), (9000, 500)])
+def test_mapped_files_leave_out_what_is_already_used(tmp_path, version, prefix, key, stated, mapped):
+    counters = {"active_anon": 200, "inactive_anon": 0, "shmem": 100, "unevictable": 50}
+    counters |= {"active_file": 400, "inactive_file": 100}
+    lines = [f"{prefix}{name} {size}\n" for name, size in counters.items()]
+    (tmp_path / "memory.stat").write_text("".join([*lines, f"{key} {stated}\n"]))
+
+    assert Cgroup("/", str(tmp_path), version).usage().mapped == mapped

@@ -131,6 +131,45 @@ def test_mapped_weights_need_room():
     assert watch([GIB] * 10, parts={"mapped_files": 5 * GIB}).request_bytes == 6 * GIB
 
 
+def sizes_after(snapshots):
+    analysis = Analysis(Config())
+    for snapshot in snapshots:
+        analysis.assess(snapshot)
+    return {size.pool: size for size in analysis.size_now(snapshot)}
+
+
+@pytest.mark.parametrize(("minutes", "request_gib"), [(2, 1), (12, 11)])
+def test_weights_count_only_if_they_stay_mapped(minutes, request_gib):
+    def snapshot(minute):
+        parts = {"mapped_files": 10 * GIB * (minute < minutes)}
+        pool = Pool(SERVER, 16 * GIB, GIB, 15 * GIB, parts=parts)
+        return Snapshot(60.0 * minute, {SERVER: pool}, workers=(Worker("w", None, 1, GIB, cgroup=SERVER),))
+
+    assert sizes_after(map(snapshot, range(30)))["server"].request_bytes == request_gib * GIB
+
+
+def test_mapped_files_that_gave_way_to_the_peak_are_not_added_to_it():
+    assert sized([6] * 12, capacity=8 * GIB, mapped_bytes=7 * GIB).request_bytes == 8 * GIB
+
+
+@pytest.mark.parametrize(("shares_are_known", "exits"), [(True, True), (False, False)])
+def test_a_share_of_a_device_is_no_need_though_its_holder_is_gone_or_hidden(shares_are_known, exits):
+    busy, idle = PoolId("gpu", "0"), PoolId("gpu", "1")
+
+    def snapshot(second):
+        used = 0 if exits and second > 20 else 72 * GIB
+        return Snapshot(
+            float(second),
+            {busy: Pool(busy, 80 * GIB, used, 80 * GIB - used), idle: Pool(idle, 80 * GIB, 0, 80 * GIB)},
+            workers=(Worker("vllm-0", "vllm", 1, GIB),) if used else (),
+            shares={busy: {"vllm-0": used}} if used and shares_are_known else {},
+        )
+
+    sizes = sizes_after(map(snapshot, range(30)))
+    assert sizes["0"].limit_bytes is None
+    assert sizes["1"].limit_bytes is not None
+
+
 def test_only_a_kill_that_the_daemon_saw_raises_the_limit():
     assert watch([GIB] * 10, kills=lambda second: 3).limit_bytes < 2 * GIB
     assert watch([GIB] * 10, kills=lambda second: int(second > 5)).limit_bytes == 20 * GIB

@@ -94,7 +94,7 @@ def any_preallocates(servers: Iterable[str | None]) -> bool:
 
 def size_pool(seen: Observed) -> PoolSize:
     peak = seen.peaks.highest
-    need = peak + seen.mapped_bytes
+    need = peak + _mapped(seen)
     limit = None if seen.preallocated else _round_up(_limit(seen, need), seen.in_bytes)
     return PoolSize(
         kind=seen.kind,
@@ -110,6 +110,13 @@ def size_pool(seen: Observed) -> PoolSize:
         max_workers=_max_workers(seen, need),
         in_bytes=seen.in_bytes,
     )
+
+
+def _mapped(seen: Observed) -> int:
+    """Mapped files give way at a peak, so the two together never took more than the limit."""
+    if seen.capacity is None:
+        return seen.mapped_bytes
+    return min(seen.mapped_bytes, max(seen.capacity - seen.peaks.highest, 0))
 
 
 def _ran_out(seen: Observed) -> bool:
@@ -179,7 +186,7 @@ def _reasons(seen: Observed) -> Iterator[str]:
         yield f"It had {watched}, but its server takes a share of any device for its cache."
         yield "Ask `headroom check --gpu NAME -- COMMAND` whether a smaller one would do."
         return
-    mapped = f", with {amount(seen.mapped_bytes)} of mapped files" if seen.mapped_bytes else ""
+    mapped = f", with {amount(_mapped(seen))} of mapped files" if _mapped(seen) else ""
     yield f"From {watched}{mapped}, plus {100 * _margin(seen):.0f} %."
     if _ran_out(seen):
         yield f"It ran out, so its need was not seen: this is at least {100 * RAN_OUT_MARGIN:.0f} % more."

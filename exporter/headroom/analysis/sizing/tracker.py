@@ -1,6 +1,7 @@
 """Sizes the daemon's pools from their history, every so often."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 
 from headroom.analysis.forecast.history import UsageHistory
 from headroom.analysis.sizing.advice import (
@@ -25,10 +26,34 @@ UNLIMITED_WORKERS = "workers"  # Stands for the container that workers under no 
 LONGEST_PERIOD_SECONDS = 5 * MINUTE
 SHORTEST_PERIOD_SECONDS = 2.0
 PERIOD_SHARE = 0.25  # Of the time watched.
+HELD_SECONDS = 5 * MINUTE  # Weights that are mapped for less were on their way to a device.
+IN_USE_RATIO = 0.1
 WHOLE_MACHINE = "This is the whole machine's RAM, with every other process."
 SUMMED_RSS = "This sums the RSS of the workers that have no limit, so pages that they share count in each."
 
 History = Callable[[PoolId, float], Sequence[tuple[float, int]]]
+
+
+@dataclass(slots=True)
+class _MappedFiles:
+    """What a cgroup keeps mapped: the most that lasted a whole period or, if more, what it has now."""
+
+    since: float
+    least: int  # In the period that began then.
+    latest: int = 0
+    held: int = 0
+    held_at: float = 0.0
+
+    def add(self, time: float, size: int) -> None:
+        self.least, self.latest = min(self.least, size), size
+        if time - self.since >= HELD_SECONDS:
+            if self.least >= self.held or time - self.held_at > SIZED_SECONDS:
+                self.held, self.held_at = self.least, time
+            self.since, self.least = time, size
+
+    @property
+    def size(self) -> int:
+        return max(self.held, self.latest)
 
 
 class SizingAnalysis:
@@ -38,7 +63,8 @@ class SizingAnalysis:
         self.sizes: tuple[PoolSize, ...] = ()
         self._unlimited = UsageHistory()
         self._worker_peaks: dict[tuple[PoolId, str], int] = {}
-        self._mapped: dict[PoolId, int] = {}
+        self._mapped: dict[PoolId, _MappedFiles] = {}
+        self._preallocated_at: dict[PoolId, float] = {}  # Its peak outlasts the server.
         self._kills: dict[PoolId, int] = {}
         self._killed: dict[PoolId, tuple[float, int]] = {}  # When, and under what limit.
         self._started_at: float | None = None
@@ -70,11 +96,12 @@ class SizingAnalysis:
             for name, size in shares.items():
                 if size > peaks.get((pool, name), 0):
                     peaks[pool, name] = size
-        for worker in snapshot.workers:
-            if (pool_id := worker.cgroup) and (limited := snapshot.pools.get(pool_id)):
-                self._mapped[pool_id] = max(
-                    self._mapped.get(pool_id, 0), limited.parts.get("mapped_files", 0)
-                )
+        for pool_id in {worker.cgroup for worker in snapshot.workers}:
+            if pool_id and (limited := snapshot.pools.get(pool_id)):
+                size = limited.parts.get("mapped_files", 0)
+                if pool_id not in self._mapped:
+                    self._mapped[pool_id] = _MappedFiles(snapshot.time, size)
+                self._mapped[pool_id].add(snapshot.time, size)
         for kills in snapshot.facts_of(OomKills):
             is_new = kills.count > self._kills.get(kills.pool, kills.count)
             if is_new and kills.pool.kind == "cgroup" and kills.pool in snapshot.pools:
@@ -89,6 +116,7 @@ class SizingAnalysis:
         self._mapped = {pool: size for pool, size in self._mapped.items() if pool in pools}
         self._kills = {pool: count for pool, count in self._kills.items() if pool in pools}
         since = snapshot.time - SIZED_SECONDS
+        self._preallocated_at = {pool: time for pool, time in self._preallocated_at.items() if time > since}
         self._killed = {
             pool: kill for pool, kill in self._killed.items() if pool in pools and kill[0] > since
         }
@@ -113,16 +141,21 @@ class SizingAnalysis:
         shares = snapshot.shares.get(pool.id, {})
         workers = [worker for worker in snapshot.workers if worker.name in shares]
         use = use_of(pool.id.kind, pool.mount_point or pool.budget_directory or "")
-        killed = self._killed.get(pool.id)
+        killed, mapped = self._killed.get(pool.id), self._mapped.get(pool.id)
+        # Where the driver hides who holds a device, it may be any worker.
+        is_held_unseen = not workers and pool.used > IN_USE_RATIO * pool.capacity
+        holders = snapshot.workers if is_held_unseen else workers
+        if use == "device" and any_preallocates(worker.server for worker in holders):
+            self._preallocated_at[pool.id] = snapshot.time
         return Observed(
             pool.id.kind,
             pool.id.name,
             use,
             peaks,
             pool.capacity,
-            mapped_bytes=self._mapped.get(pool.id, pool.parts.get("mapped_files", 0)),
+            mapped_bytes=mapped.size if mapped else pool.parts.get("mapped_files", 0),
             was_killed=killed is not None and killed[1] >= pool.capacity,
-            preallocated=use == "device" and any_preallocates(worker.server for worker in workers),
+            preallocated=pool.id in self._preallocated_at,
             workers=self._like_workers(pool.id, workers, on_device=use == "device"),
             remark=WHOLE_MACHINE if pool.id == HOST_MEMORY else "",
         )

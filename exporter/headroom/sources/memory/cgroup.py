@@ -110,4 +110,9 @@ class CgroupSource(Source):
 
 
 def _parts(usage: CgroupUsage) -> dict[str, int]:
-    return {"shared": usage.shared, "reclaimable_cache": usage.cache, "dirty": usage.dirty}
+    return {
+        "shared": usage.shared,
+        "reclaimable_cache": usage.cache,
+        "dirty": usage.dirty,
+        "mapped_files": usage.mapped,
+    }

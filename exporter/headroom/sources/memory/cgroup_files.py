@@ -24,6 +24,7 @@ class CgroupUsage:
     inherited_limit: int | None  # Version 1 tells of ancestors that a container cannot see.
     active_cache: int = 0  # The part of the cache that the kubelet counts as taken.
     dirty: int = 0  # The part that cannot be reclaimed until it has been written out.
+    mapped: int = 0  # The part that processes have mapped, such as weights and libraries.
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,14 +52,20 @@ class Cgroup:
             (b"file_dirty", b"file_writeback") if self.version == 2 else (b"total_dirty", b"total_writeback")
         )
         active = counter(text, prefix + b"active_file")
+        cache = active + counter(text, prefix + b"inactive_file")
+        shared = counter(text, prefix + b"shmem", 0)
+        # The kernel's figure includes shared memory and locked files, which are already in `used`.
+        mapped = counter(text, b"file_mapped" if self.version == 2 else b"total_mapped_file", 0)
+        mapped -= shared + counter(text, prefix + b"unevictable")
         inherited = counter(text, b"hierarchical_memory_limit", _V1_NO_LIMIT)
         return CgroupUsage(
             used,
-            shared=counter(text, prefix + b"shmem", 0),
-            cache=active + counter(text, prefix + b"inactive_file"),
+            shared=shared,
+            cache=cache,
             inherited_limit=inherited if inherited < _V1_NO_LIMIT else None,
             active_cache=active,
             dirty=sum(counter(text, key, 0) for key in dirty),
+            mapped=min(max(mapped, 0), cache),
         )
 
     def oom_kills(self) -> int:

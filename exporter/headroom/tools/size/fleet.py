@@ -24,6 +24,7 @@ from headroom.core.pools import WORKING_SET, Kind
 from headroom.tools.replay.prometheus import Prometheus, QueryRange
 
 STEPS = 96  # Enough to leave twelve periods to a workload that is younger than the others.
+MAPPED_QUANTILE = 0.9  # Leaves out weights that were mapped only while they loaded.
 
 _BY = "by (instance, namespace, pod, container, kind, pool)"
 # Kubernetes makes its suffixes of these characters: a ReplicaSet's hash and a pod's own, or an ordinal.
@@ -136,8 +137,10 @@ class _Fleet:
 
     def _narrow_to_the_data(self) -> None:
         """Spend the steps on the time that has samples, which may be an hour of the fortnight asked for."""
+        # A node's daemon gives a pod's labels to its containers' pools, but not to the host's.
+        kind = "" if self._selector else "host"
         for _ in range(3):
-            found = list(self._each(f"count(last_over_time({self._range('peak_used_bytes', 'host')}))"))
+            found = list(self._each(f"count(last_over_time({self._range('peak_used_bytes', kind)}))"))
             if not found:
                 raise InputError("it has no metrics from headroom for that time and --selector")
             span, times = self._span, [time for time, _ in found[0][1]]
@@ -162,7 +165,9 @@ class _Fleet:
             replicas = pools[_key(labels)]
             replicas.killed_at = max(replicas.killed_at or 0.0, points[-1][0] - self._span.step)
         mapped = self._range("part_bytes", whole=True, more='part="mapped_files"')
-        for labels, points in self._each(f"max {_BY} (max_over_time({mapped}))", True):
+        for labels, points in self._each(
+            f"max {_BY} (quantile_over_time({MAPPED_QUANTILE}, {mapped}))", True
+        ):
             replicas = pools[_key(labels)]
             replicas.mapped_bytes = max(replicas.mapped_bytes, points[-1][1])
 
