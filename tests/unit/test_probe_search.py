@@ -179,3 +179,17 @@ def test_the_daemon_shows_only_the_part_of_a_path_that_was_checked_for_secrets(p
     target = masked(parse_target(f"http://server.invalid{path}"))
 
     assert (target.url, target.path) == (f"http://server.invalid{shown}", path or "/")
+
+
+@pytest.mark.parametrize(
+    ("text", "size_refusal"),
+    [
+        ("CUDA out of memory. The allocation would exceed the limit", False),
+        ("MemoryError: the worker exceeded its memory limit", False),
+        ("the request exceeded the time limit", False),
+        ("Request body exceeded settings.DATA_UPLOAD_MAX_MEMORY_SIZE.", True),
+    ],
+)
+def test_running_out_of_memory_or_time_is_no_size_refusal(text, size_refusal):
+    result = measure(lambda size, _: Answer(500, text) if size > MIB else Answer(400, "invalid"))
+    assert (result.limit, result.size_refusal) == (MIB, size_refusal)

@@ -34,7 +34,9 @@ _SIZE_WORDS = re.compile(
     re.IGNORECASE,
 )
 _OTHER_LIMITS = re.compile(
-    r"\btokens\b|context (?:size|length|window)|rate.?limit|quota|deadline", re.IGNORECASE
+    r"\btokens\b|context (?:size|length|window)|rate.?limit|quota|deadline|time(?:d )?out|time limit"
+    r"|out of memory|memory ?error|memory limit|allowed memory|\bOOM\b",
+    re.IGNORECASE,
 )
 # The probe's body as servers quote it: as sent, escaped, or in base64, hexadecimal or decimal.
 _ECHO = re.compile(
