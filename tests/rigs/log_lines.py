@@ -15,6 +15,16 @@ def sizes(**figures):
 # (signature, text, every field that it states)
 FAILURES = {
     "gpu_oom": [
+        ("pytorch-gpu", "RuntimeError: MLU out of memory. Tried to allocate 20.00 MiB (MLU 1; 48.00 GiB total capacity)", sizes(requested=20 * MIB, device=1, capacity=48 * GIB)),
+        ("gpu-memory", "EL0004: 2025-03-04-09:00:01.827.496 Failed to allocate memory.", {}),
+        ("gpu-memory", "Failed to allocate resource[DeviceMemory] with info [size:1073741824]. Reason: Memory resources are exhausted.", sizes(requested=GIB)),
+        ("gpu-memory", "Out of Memory: Not enough space to allocate 4096 B DRAM buffer across 12 banks", sizes(requested=4096)),
+        ("gpu-memory", "MemoryError: std::bad_alloc: out_of_memory: RMM failure at: pool.hpp:424: Maximum pool size exceeded", {}),
+        ("gpu-memory", "ERROR the model requires 24 GiB of GPU memory but only 15 GiB is available", sizes(requested=24 * GIB, free=15 * GIB)),
+        ("gpu-memory", "RuntimeError: GPU memory is exhausted", {}),
+        ("gpu-memory", "Check failed: ptr Fail to allocate GPU memory 4096 bytes", sizes(requested=4096)),
+        ("gpu-memory", "Cannot allocate 36.000000MB in GPU 0, available 12.500000MB", sizes(requested=36 * MIB, free=12.5 * MIB, device=0)),
+        ("gpu-symptom", "NvMapMemAllocInternalTagged: 1075072515 error 12", {}),
         ("gpu-resources", "RuntimeError: UR backend failed. UR backend returns:40 (UR_RESULT_ERROR_OUT_OF_RESOURCES)", {}),
         ("gpu-resources", "FATAL ERROR :: MODULE:PT_DEVMEM Allocation failed for size::2097152 (2)MB", sizes(requested=2 * MIB)),
         ("gpu-resources", "RuntimeError: Invalid buffer size: 12.00 GB", sizes(requested=12 * GIB)),
@@ -89,6 +99,8 @@ FAILURES = {
         ("neuron-memory", "ERROR  TDRV:tensor_allocate    Failed to allocate 4194304 bytes on DEVICE for tensor UNKNOWN.", sizes(requested=4 * MIB)),
     ],
     "host_oom": [
+        ("runtime-limit", "error: ./model: prog mmap failed w/ errno 12", {}),
+        ("memory-limit", "The container instance was found to be using too much memory and was terminated.", {}),
         ("runtime-limit", "OSError: [Errno 12] No se pudo asignar memoria", {}),
         ("runtime-limit", "Fatal error: Allowed memory size of 268435456 bytes exhausted (tried to allocate 4096 bytes)", sizes(limit=256 * MIB, requested=4096)),
         ("compiler-killed", "g++: fatal error: Killed signal terminated program cc1plus", {}),
@@ -150,6 +162,9 @@ FAILURES = {
         ("no-allocation", "ggml_backend_buffer_alloc: failed to allocate buffer of size 1048576", sizes(requested=MIB)),
     ],
     "kv_cache": [
+        ("kv-short", "[TM][ERROR] No enough blocks. Assertion fail: LlamaBatch.cc:358", {}),
+        ("kv-short", "RuntimeError: Not enough free blocks", {}),
+        ("kv-short", "ValueError: Cannot get 12 free blocks from the pool", {}),
         ("vllm-blocks", "WARNING Input prompt (9000 tokens) is too long and exceeds the capacity of block_manager", {}),
         ("llama-slot", "decode: failed to find a memory slot for batch of size 256", {}),
         ("kv-short", "llama_decode: failed to find KV cache slot for ubatch of size 256", {}),
@@ -195,6 +210,7 @@ FAILURES = {
         ("disk-short", "OSError: Not enough disk space. Needed: 30.00 GiB (download: 10.00 GiB, generated: 20.00 GiB)", sizes(requested=30 * GIB)),
     ],
     "payload_too_large": [
+        ("size-limit", "CorruptedWebSocketFrameException: Max frame length of 65536 has been exceeded.", sizes(limit=65536)),
         ("body-limit", 'level=warn status=502 reason="request is too large"', {}),
         ("platform-cap", "An error occurred (ValidationError) when calling the InvokeEndpoint operation: Request 7c1 has oversize body.", {}),
         ("platform-cap", "300000 byte payload is too large for the Event invocation type (limit 262144 bytes)", sizes(requested=300000, limit=256 * KIB)),
@@ -244,6 +260,7 @@ FAILURES = {
         ("select-range", "ValueError: filedescriptor out of range in select()", {}),
     ],
     "tasks": [
+        ("no-task", "Error initializing thread pool of concurrency level 8; Resource temporarily unavailable", {}),
         ("no-task", 'java.io.IOException: Cannot run program "python3": error=11, Resource temporarily unavailable', {}),
         ("no-thread", "OMP: Error #34: System unable to allocate necessary resources for OMP thread:", {}),
         ("pids-max", "[90.2] cgroup: fork rejected by pids controller in /system.slice/llm.service", {}),
@@ -303,6 +320,14 @@ HINTS = [
 ]
 
 HARMLESS = [
+    "0/3 nodes are available: 3 Insufficient memory, 1 Insufficient nvidia.com/gpu.",
+    "Warning FailedScheduling 0/2 nodes are available: 1 Insufficient aws.amazon.com/neuron, 1 Insufficient memory.",
+    "ERROR starting worker process: could not lock /run/a.pid: Resource temporarily unavailable",
+    "ERROR Failed to create thread: 404 Not Found",
+    "ERROR Failed to create thread: Error code: 429",
+    "Error: failed to fork: HTTP 403",
+    "resize2fs: Not enough free blocks",
+    "INFO the model requires 24 GiB of GPU memory, and 80 GiB is available",
     "W pinned_memory_manager.cc:273] Unable to allocate pinned system memory, pinned memory pool will not be available: CUDA driver version is insufficient for CUDA runtime version",
     "W pinned_memory_manager.cc:273] Unable to allocate pinned system memory, pinned memory pool will not be available: no CUDA-capable device is detected",
     "CPU_PINNED_POOL: failed to allocate pinned system memory: no pinned memory pool",

@@ -29,6 +29,7 @@ from headroom.core.log_phrases import (
     PID,
     PYTORCH,
     SHM,
+    UNSCHEDULED,
 )
 from headroom.core.signature import Signature
 
@@ -92,7 +93,7 @@ _BY_PRIORITY = {
     Signature("no-task", "", "tasks", "temporarily unavailable, eagain, errno, error code, os error, os code",
         r"Resource temporarily unavailable|(?-i:\bEAGAIN\b)|\b(?:errno|error code|os error"
         r"|Os \{ code)[\s:=]{1,3}11\b",
-        certainty="likely", given=NEW_TASK,
+        certainty="likely", given=NEW_TASK, unless=r"\b(?:f?lock|lockf(?:ile)?)\b",
         details=r"pthread_create|\bfork\b|unable to create (?:new )?native thread"),
     Signature("no-fork", "Python", "tasks", "temporarily unavailable",
         r"\[Errno 11\] Resource temporarily unavailable", certainty="likely",
@@ -145,12 +146,13 @@ _BY_PRIORITY = {
         "allocate kv cache, initialize kv cache, for kv cache, in kv cache, of kv cache, the kv cache, "
         "a kv cache, enough kv cache, insufficient kv cache, free kv cache, kv cache is, kv cache full, "
         "kv cache size, kv cache exhausted, kv cache too, kv cache not, kv cache init, large enough, "
-        "find kv cache, available kv cache, kv cache pool, no free blocks",
+        "find kv cache, available kv cache, kv cache pool, free blocks, enough blocks",
         r"(?:(?:fail(?:ed)?|unable) to (?:allocate|find|initialize)|could not find a|not enough|insufficient"
         r"|out of|no (?:free|room|space)|exceeds the available) [a-z\s]{0,40}KV[\s_-]?cache"
         r"|KV[\s_-]?cache(?: size| pool)?(?: is)? (?:full\b|exhausted|not big enough|too small)"
-        r"|kv_cache_init\(\) failed|KV_?cache~must be large enough|No free blocks left",
-        certainty="likely", unless=r"cudaMalloc|CUDA out of memory"),
+        r"|kv_cache_init\(\) failed|KV_?cache~must be large enough|No free blocks left"
+        r"|\bNot? enough (?:free )?blocks|Cannot get \d{1,9} free blocks",
+        certainty="likely", unless=r"cudaMalloc|CUDA out of memory|ext[234]|xfs|2fs|file ?system|journal"),
   ),
 
   # Neuron.
@@ -219,13 +221,14 @@ _BY_PRIORITY = {
         r"|cc1plus: out of memory|LLVM ERROR: out of memory",
         (r"allocating <requested>",), "likely"),
     Signature("memory-limit", "", "host_oom", "memory limit, memory usage, memory quota, memory threshold, "
-        "low on memory, runtime out of memory, with more memory, memory budget",
+        "low on memory, runtime out of memory, with more memory, memory budget, too much memory",
         r"exceed(?:ed|s) (?:(?:its|the|job|step|hard|container|\d{1,3}%) ){0,2}memory (?:limit|budget)"
         r"|memory (?:limit|quota)(?: of~)? (?:was )?exceeded"
         r"|killed due to (?:excessive )?memory usage|killed due to the node running low on memory"
         r"|beyond (?:physical|'PHYSICAL') memory limit|Runtime\.OutOfMemory"
-        r"|use an instance type with more memory|exceeds the memory usage threshold",
-        (r"limit of <limit>", r"\(<used> > <limit>\)", r"<used>(?<=b) used", *PID),
+        r"|use an instance type with more memory|exceeds the memory usage threshold"
+        r"|using too much memory and was (?:terminated|killed)",
+        (r"limit of <limit>", r"\(<used> > <limit>\)", r"<used>(?<=[bmg]) used", *PID),
         unless=r"cuda|gpu|vram"),
   ),
 
@@ -272,17 +275,17 @@ _BY_PRIORITY = {
         r"|OOM when allocating~.{0,200}device:CPU:\d", BFC[:-2], unless=r"GPU_\d|device:GPU"),
     Signature("python-memory", "Python", "host_oom", "memory error",
         r"(?-i:(?<![A-Za-z])(?:_?Array|Arrow)?MemoryError)(?=:|\(|[\"']? (?:$|[,}]))", ASKED,
-        unless=r"cuMem|cudaMalloc|CUDA error"),
+        unless=r"cuMem|cudaMalloc|CUDA error|\bRMM\b"),
   ),
 
   # Accelerators.
   900: (
     Signature("neuron-memory", "Neuron", "neuron_oom", f"{NO_MEMORY_CUES}, {NO_ALLOCATION_CUES}",
         f"{NO_MEMORY}|{NO_ALLOCATION}", (*ASKED, r"\b(?:ND|neuron) ?<device>\b"), "likely",
-        given=NEURON, unless=rf"{HOST}|Cannot allocate memory|NeuronCore\(s\)|\bNCs\b|cuda"),
+        given=NEURON, unless=rf"{HOST}|Cannot allocate memory|NeuronCore\(s\)|\bNCs\b|cuda|{UNSCHEDULED}"),
     Signature("pytorch-gpu", "PyTorch", "gpu_oom",
         "out of memory, allocation on device, exceed allowed memory",
-        r"\b(?:CUDA|HIP|XPU|NPU|MPS backend) out of memory|(?:CUDA|HIP) out of memory\. Tried"
+        r"\b(?:CUDA|HIP|XPU|NPU|MLU|MUSA|MPS backend) out of memory|(?:CUDA|HIP) out of memory\. Tried"
         r"|Error: Allocation on device|would exceed allowed memory", PYTORCH, more_lines=4),
     Signature("cuda-error", "", "gpu_oom", "out of memory",
         r"(?:CUDA|ROCm) error(?: \d{1,3} at~)?: out of memory",
@@ -315,15 +318,15 @@ _BY_PRIORITY = {
     Signature("gpu-memory", "", "gpu_oom",
         f"{NO_MEMORY_CUES}, {NO_ALLOCATION_CUES}, be allocated",
         rf"{NO_MEMORY}|{NO_ALLOCATION}|Malloc(?:Async|Managed)? failed|could not be allocated",
-        ANY, given=GPU, unless=rf"{HOST}|Cannot allocate memory|ibv_|{NO_DRIVER}"),
+        ANY, given=GPU, unless=rf"{HOST}|Cannot allocate memory|ibv_|{NO_DRIVER}|{UNSCHEDULED}"),
     Signature("gpu-dispatch", "Transformers", "gpu_oom", "enough gpu ram",
         r"Make sure you have enough GPU RAM to fit", certainty="likely"),
     Signature("gpu-symptom", "", "gpu_oom",
         "dst tensor is not, cuda caching allocator, mem object allocation, "
-        "failed allocation, failed to pin, cublas create",
+        "failed allocation, failed to pin, cublas create, nv map mem alloc",
         r"Dst tensor is not initialized|NVML_SUCCESS == r~CUDACachingAllocator|CL_MEM_OBJECT_ALLOCATION_FAIL"
         r"|(?-i:\bFAILED_ALLOCATION):|amdgpu~Failed to pin~error -12\b"
-        r"|CUBLAS_STATUS_NOT_INITIALIZED when calling .?cublasCreate",
+        r"|CUBLAS_STATUS_NOT_INITIALIZED when calling .?cublasCreate|NvMapMemAlloc\w{0,20}:~error 12\b",
         certainty="likely"),
     Signature("gpu-resources", "", "gpu_oom",
         "error out of resources, devmem allocation, allowed buffer size, invalid buffer size",
@@ -343,7 +346,8 @@ _BY_PRIORITY = {
         ASKED, unless=NOT_SHORT_OF_RAM),
     Signature("runtime-limit", "", "host_oom",
         "errno, os error, allowed memory size, when used memory, all available ram, tcmalloc allocation",
-        r"\[Errno 12\]|\(os error 12\)|Allowed memory size of <limit> exhausted"
+        r"\[Errno 12\]|\(os error 12\)|\bmmap~\berrno[\s:=]{1,3}12\b"
+        r"|Allowed memory size of <limit> exhausted"
         r"|OOM command not allowed when used"
         r"|crashed after using all available RAM|tcmalloc: allocation failed",
         ASKED, unless=NOT_SHORT_OF_RAM),
@@ -424,12 +428,13 @@ _BY_PRIORITY = {
         BODY, unless=r"\btokens\b|context (?:length|window)|\bresponse (?:payload|size)",
         decimal=True),
     Signature("size-limit", "", "payload_too_large",
-        "exceed, too long, too large, size above, must have length",
+        "exceed, too long, too large, size above, must have length, max frame length",
         r"\b(?:message|upload|payload|part|attachment|(?:image|body) size|rejected because its size)\b"
         r"(?:[^.:\n]|\.\w){0,60}?(?:exceed(?:s|ed)|above) (?:the )?(?:configured )?"
         r"(?:max(?:imum)?|allowed|limit)\b(?: \w{1,12}){0,3}? (?:size|\(\d|\(Action|of \d{1,20} bytes)"
         r"|Maximum (?:upload|request|message|payload) (?:size|length) exceeded|Content.Length too long"
-        r"|(?:message|upload)(?: size)? too large|at 'body' failed~must have length less than",
+        r"|(?:message|upload)(?: size)? too large|at 'body' failed~must have length less than"
+        r"|Max frame length of <limit> has been exceeded",
         (r"equal to <limit>", r"size <requested>(?<=bytes)", *BODY), "likely",
         unless=r"\btokens\b|context (?:length|window)|header|truncat|batch size", decimal=True),
     Signature("http-413", "", "payload_too_large", "413",
