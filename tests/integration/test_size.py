@@ -113,7 +113,7 @@ def test_a_fleet_is_sized_by_workload(fleet):
     assert text.startswith("== prod/embed (2 instances)\n")
     assert "chat" not in text
     # As under a node's daemon, the selector leaves out the host's pool.
-    [only] = sizes("--prometheus", fleet.url, "--selector", 'pod=~"embed.*",pool="worker-0"')
-    assert only["request_bytes"] == 5 * GIB
+    hostless = sizes("--prometheus", fleet.url, "--selector", 'pod=~"embed.*",kind!="host"')
+    assert [pool["kind"] for pool in hostless] == ["cgroup", "gpu"]
     nothing = headroom("size", "--prometheus", fleet.url, "--selector", 'namespace="test"')
     assert (nothing.returncode, "no metrics from headroom" in nothing.stderr) == (2, True)
