@@ -35,7 +35,7 @@ History = Callable[[PoolId, float], Sequence[tuple[float, int]]]
 
 
 @dataclass(slots=True)
-class _MappedFiles:
+class _KeptMapped:
     """What a cgroup keeps mapped: the most that lasted a whole period or, if more, what it has now."""
 
     since: float
@@ -63,7 +63,7 @@ class SizingAnalysis:
         self.sizes: tuple[PoolSize, ...] = ()
         self._unlimited = UsageHistory()
         self._worker_peaks: dict[tuple[PoolId, str], int] = {}
-        self._mapped: dict[PoolId, _MappedFiles] = {}
+        self._mapped: dict[PoolId, _KeptMapped] = {}
         self._preallocated_at: dict[PoolId, float] = {}  # Its peak outlasts the server.
         self._kills: dict[PoolId, int] = {}
         self._killed: dict[PoolId, tuple[float, int]] = {}  # When, and under what limit.
@@ -100,7 +100,7 @@ class SizingAnalysis:
             if pool_id and (limited := snapshot.pools.get(pool_id)):
                 size = limited.parts.get("mapped_files", 0)
                 if pool_id not in self._mapped:
-                    self._mapped[pool_id] = _MappedFiles(snapshot.time, size)
+                    self._mapped[pool_id] = _KeptMapped(snapshot.time, size)
                 self._mapped[pool_id].add(snapshot.time, size)
         for kills in snapshot.facts_of(OomKills):
             is_new = kills.count > self._kills.get(kills.pool, kills.count)
