@@ -18,7 +18,7 @@ from headroom.sources.server_files import settings_of
 
 MAX_SERIES = 1024  # A server has a few for each engine.
 MAX_PAGE_BYTES = 16 * MIB
-TIMEOUT_SECONDS = 2.0
+TIMEOUT_SECONDS = 25.0  # A busy Python server takes seconds to write its page.
 _CHUNK_BYTES = 256 * 1024
 
 

@@ -11,7 +11,7 @@ from headroom.servers.own_limits import KeptFree, MemoryStore
 from headroom.servers.registry import SERVERS
 from headroom.sources.base import Reading, Source, SourceError
 from headroom.sources.memory.cgroup_files import Cgroup
-from headroom.sources.metrics_pages import MetricNames, declared_page, find_page
+from headroom.sources.metrics_pages import TIMEOUT_SECONDS, MetricNames, declared_page, find_page
 from headroom.sources.server_files import settings_of
 
 _THRESHOLDS = {
@@ -62,6 +62,7 @@ class ServerLimitsSource(Source):
 
 class StoreSource(Source):
     period = 5.0
+    deadline = TIMEOUT_SECONDS + 5.0
 
     def __init__(self, proc: Path, server: str, store: MemoryStore) -> None:
         self.name = f"server_limits:{store.pool}"

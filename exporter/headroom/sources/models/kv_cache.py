@@ -12,7 +12,7 @@ from headroom.core.units import MINUTE
 from headroom.core.workers import Worker
 from headroom.servers.registry import SERVERS
 from headroom.sources.base import Reading, Source, SourceError
-from headroom.sources.metrics_pages import MetricNames, declared_page, find_page
+from headroom.sources.metrics_pages import TIMEOUT_SECONDS, MetricNames, declared_page, find_page
 
 MAX_PAGES = 8
 RETRY_SECONDS = 1 * MINUTE  # Each request for a page that is not there is a line in the server's log.
@@ -77,7 +77,7 @@ class FoundKvCacheSource(Source):
 
     name = KV_CACHE_SOURCE
     period = 5.0
-    deadline = 30.0
+    deadline = 2 * TIMEOUT_SECONDS
 
     def __init__(self, proc: Path) -> None:
         self._proc = proc
