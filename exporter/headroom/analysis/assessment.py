@@ -8,6 +8,8 @@ from headroom.alerts.muting import Muting
 from headroom.analysis.allocation_retries import retried_allocations
 from headroom.analysis.fit.tracker import FitAnalysis, FitView
 from headroom.analysis.forecast import Outlook
+from headroom.analysis.growth.diagnosis import Growth
+from headroom.analysis.growth.tracker import GrowthAnalysis
 from headroom.analysis.pools import PoolAnalysis
 from headroom.analysis.requests import RequestAnalysis, RequestsView
 from headroom.analysis.sizing.advice import PoolSize
@@ -32,6 +34,8 @@ class Assessment:
     sizes: tuple[PoolSize, ...] = ()
     # The pools that a load lately did not fit, each with the changes that would make it.
     shortages: Mapping[PoolId, tuple[str, ...]] = field(default_factory=dict)
+    growth: Mapping[PoolId, Growth] = field(default_factory=dict)  # Why each memory pool that has grown did.
+    recent_growth: Mapping[PoolId, Growth] = field(default_factory=dict)  # Also of a worker that just died.
 
 
 class Analysis:
@@ -43,6 +47,7 @@ class Analysis:
         self._shortages: dict[PoolId, tuple[float, tuple[str, ...]]] = {}
         self._requests = RequestAnalysis(config.requests)
         self._sizing = SizingAnalysis()
+        self._growth = GrowthAnalysis()
 
     def reconfigure(self, config: Config) -> None:
         """Take new settings, and keep all that has been learnt under the others."""
@@ -59,7 +64,8 @@ class Analysis:
         outlooks = dict(self.pools.update(snapshot))
         requests, request_findings = self._requests.update(snapshot)
         fit, fit_findings, will_fit = self._fit.update(snapshot)
-        pool_findings = self.pools.findings(snapshot, will_fit=will_fit)
+        growth = self._growth.update(snapshot, fit, self.pools.history)
+        pool_findings = self.pools.findings(snapshot, will_fit=will_fit, growth=growth)
         findings = (
             *fit_findings,
             *pool_findings,
@@ -69,7 +75,18 @@ class Analysis:
         )
         needs, sizes = self._recent_needs(snapshot, fit), self._sizing.update(snapshot, self.pools.history)
         shortages = self._recent_shortages(snapshot, fit_findings)
-        return Assessment(outlooks, findings, requests, fit, will_fit, needs, sizes, shortages)
+        return Assessment(
+            outlooks,
+            findings,
+            requests,
+            fit,
+            will_fit,
+            needs,
+            sizes,
+            shortages,
+            growth,
+            self._growth.recent(),
+        )
 
     def size_now(self, snapshot: Snapshot) -> tuple[PoolSize, ...]:
         """Follows `assess`, whose sizes may be minutes old."""

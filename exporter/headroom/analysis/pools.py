@@ -8,6 +8,7 @@ from headroom.alerts.muting import Muting
 from headroom.analysis import pool_advice
 from headroom.analysis.consumers import Consumer, Consumers
 from headroom.analysis.forecast import Forecaster, Outlook, storage, wording
+from headroom.analysis.growth.diagnosis import Growth
 from headroom.analysis.remedies import evictions
 from headroom.analysis.remedies.pools import remedies as remedies_for
 from headroom.config.thresholds import Thresholds
@@ -75,7 +76,11 @@ def _without_alerts(outlook: Outlook) -> Outlook:
     )
 
 
-def _remedies(pool: Pool, consumer: Consumer | None, snapshot: Snapshot) -> tuple[str, ...]:
+def _remedies(
+    pool: Pool, consumer: Consumer | None, snapshot: Snapshot, why: Growth | None
+) -> tuple[str, ...]:
+    if why and (why.remedies or why.cause == "load"):
+        return *why.remedies, *_remedies(pool, None, snapshot, None)
     if pool.eviction:
         for_growth = remedies_for(pool, consumer, snapshot)[:1] if consumer and consumer.worker else ()
         directory = consumer.directory if consumer else None
@@ -123,7 +128,13 @@ class PoolAnalysis:
         self._consumers.update(snapshot)
         return outlooks
 
-    def findings(self, snapshot: Snapshot, *, will_fit: Collection[PoolId] = ()) -> list[Finding]:
+    def findings(
+        self,
+        snapshot: Snapshot,
+        *,
+        will_fit: Collection[PoolId] = (),
+        growth: Mapping[PoolId, Growth] | None = None,
+    ) -> list[Finding]:
         """Follows `update`. Growth while a pool is in `will_fit` never counts against it, even later."""
         worded = {}
         self._calls += 1
@@ -146,7 +157,10 @@ class PoolAnalysis:
                         description += pool.explanation and f" {pool.explanation}"
                     if consumer and not eased:
                         description += f" {consumer.sentence}"
-                    remedies = _remedies(pool, consumer, snapshot)
+                    why = growth.get(pool_id) if growth and not eased else None
+                    if why:
+                        description += f" {why.summary} {why.evidence}"
+                    remedies = _remedies(pool, consumer, snapshot, why)
                     finding = Finding(
                         alert, description, remedies, pool_id, eased=eased, available=pool.available
                     )

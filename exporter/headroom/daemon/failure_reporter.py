@@ -9,6 +9,7 @@ from pathlib import Path
 from headroom.analysis.failures.analysis import FailureAnalysis, FailureView
 from headroom.analysis.failures.kills import describe_exit
 from headroom.analysis.failures.text import report_lines, termination_message
+from headroom.analysis.growth.diagnosis import Growth
 from headroom.config.failures import Failures
 from headroom.core.facts.command import WrappedCommand
 from headroom.core.findings import Finding
@@ -40,9 +41,10 @@ class FailureReporter:
         final: bool,
         wall_offset: float,
         shortages: Mapping[PoolId, tuple[str, ...]] | None = None,
+        growth: Mapping[PoolId, Growth] | None = None,
     ) -> list[Finding]:
         """Analyse one snapshot, log and store any new report, and return the findings."""
-        self.view, findings = self._analysis.update(snapshot, needs, final, shortages)
+        self.view, findings = self._analysis.update(snapshot, needs, final, shortages, growth)
         if self._store:
             self._store.save(self.view.reports, self._analysis.last_minute(snapshot.time), stopped=final)
         if any(not failure.previous_run for failure in self.view.news):

@@ -183,6 +183,7 @@ class Daemon:
             snapshot,
             needs=assessment.needs,
             shortages=assessment.shortages,
+            growth=assessment.recent_growth,
             final=final,
             wall_offset=wall_offset,
         )

@@ -8,7 +8,18 @@ from headroom.core.facts.memory import ContainerMemory, OomKills, Pressure
 from headroom.core.pods import PodContainer, container_labels
 from headroom.core.pools import COUNTED_KINDS
 from headroom.core.snapshot import Snapshot
-from headroom.metrics import delivery, failures, fit, forecasts, logs, neuron, requests, sizes, worker_memory
+from headroom.metrics import (
+    delivery,
+    failures,
+    fit,
+    forecasts,
+    growth,
+    logs,
+    neuron,
+    requests,
+    sizes,
+    worker_memory,
+)
 from headroom.metrics.families import Family, counter, gauge, pool_labels
 
 
@@ -16,6 +27,7 @@ def families(report: Report) -> Iterator[Family]:
     snapshot, assessment = report.snapshot, report.assessment
     yield from _pools(snapshot)
     yield from forecasts.families(assessment.outlooks, assessment.will_fit)
+    yield from growth.families(assessment.growth)
     yield from neuron.families(snapshot)
     yield from fit.families(assessment.fit)
     yield from sizes.families(assessment.sizes)

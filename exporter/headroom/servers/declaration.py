@@ -139,3 +139,6 @@ class ModelServer:
 
     configures_engine: bool = False
     """It may start another server's engine, which then loads its model, with the flags that it was given."""
+
+    recycling: str | None = None
+    """Its flags that replace a worker after `{requests}` requests and up to `{jitter}` more."""

@@ -8,6 +8,7 @@ from headroom.analysis.failures.counts import CountWatch
 from headroom.analysis.failures.crash_loop import CrashLoopWatch
 from headroom.analysis.failures.evictions import EvictionWatch
 from headroom.analysis.failures.failure_log import FailureLog
+from headroom.analysis.failures.growth import with_growth
 from headroom.analysis.failures.kills import KillWatch
 from headroom.analysis.failures.lines import LineWatch
 from headroom.analysis.failures.previous_run import LastMinute, PreviousRun, explain_end
@@ -17,6 +18,7 @@ from headroom.analysis.failures.report import Failure
 from headroom.analysis.failures.terminations import TerminationWatch
 from headroom.analysis.failures.trail import RecentSamples
 from headroom.analysis.failures.volumes import VolumeWatch
+from headroom.analysis.growth.diagnosis import Growth
 from headroom.config.failures import Readiness
 from headroom.core.findings import Finding
 from headroom.core.pools import Cause, PoolId
@@ -62,11 +64,12 @@ class FailureAnalysis:
         needs: Mapping[PoolId, int] | None = None,
         final: bool = False,
         shortages: Mapping[PoolId, tuple[str, ...]] | None = None,
+        growth: Mapping[PoolId, Growth] | None = None,
     ) -> tuple[FailureView, list[Finding]]:
         """Detect this snapshot's failures, and return the current reports and findings.
 
         `needs` is the most that the model may take of each pool. With `final`, a kill is reported at once,
-        without waiting for its victim to exit. `shortages` are as in `Assessment`.
+        without waiting for its victim to exit. `shortages` and the recent `growth` are as in `Assessment`.
         """
         now = snapshot.time
         self._recent.update(snapshot)
@@ -79,7 +82,7 @@ class FailureAnalysis:
             *self._evictions.update(snapshot, final),
             *self._lines.update(snapshot, shortages or {}),
         ):
-            report, is_occurrence = self._log.add(failure, now)
+            report, is_occurrence = self._log.add(with_growth(failure, growth or {}), now)
             if report:
                 news.append(report)
             if self._is_anothers_to_alert_on(failure):

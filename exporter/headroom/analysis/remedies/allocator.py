@@ -35,5 +35,8 @@ def _tuning(evidence: Evidence) -> str:
     """The variable differs by platform and release, so the one that the error names comes first."""
     named = (name for _, name in evidence.advice if name.endswith("_ALLOC_CONF"))
     platform = next((name for name in ("HIP", "NPU") if name in evidence.quote), "CUDA")
-    variable = next(named, f"PYTORCH_{platform}_ALLOC_CONF")
+    return expandable_segments(next(named, f"PYTORCH_{platform}_ALLOC_CONF"))
+
+
+def expandable_segments(variable: str) -> str:
     return f"Set {variable}=expandable_segments:True (before PyTorch 2.1, max_split_size_mb:128)."

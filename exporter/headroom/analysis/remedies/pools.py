@@ -8,6 +8,7 @@ from headroom.analysis.remedies.caches import memory_cache_remedy, storage_remed
 from headroom.analysis.remedies.compilers import compiler_remedy
 from headroom.analysis.remedies.counts import count_remedies
 from headroom.core.facts.volumes import DirectoryWrites
+from headroom.core.facts.worker_memory import WorkerMemory
 from headroom.core.pools import COUNTED_KINDS, Pool
 from headroom.core.snapshot import Snapshot
 from headroom.core.text import printable
@@ -51,7 +52,12 @@ def _for_growth(pool: Pool, name: str, snapshot: Snapshot) -> str:
             return advice
         if advice := compiler_remedy(name):
             return advice
-    return f"If {printable(name)} is not loading a model, it is leaking: restart it."
+    advice = f"If {printable(name)} is not loading a model, restart it: it may be leaking."
+    if not any(fact.worker == name for fact in snapshot.facts_of(WorkerMemory)):
+        advice += (
+            " If it is Python, headroom's middleware tells a leak from a cache, fragmentation or traffic."
+        )
+    return advice
 
 
 def _volume_remedies(pool: Pool, directory: str | None, snapshot: Snapshot) -> tuple[str, ...]:

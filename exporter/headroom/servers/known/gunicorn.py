@@ -49,5 +49,6 @@ SERVER = ModelServer(
     read_launch=_read_launch,
     loader=HANDLER_LOADER,
     general_purpose=True,
+    recycling="--max-requests {requests} --max-requests-jitter {jitter}",
     log_signatures=_LOG_SIGNATURES,
 )

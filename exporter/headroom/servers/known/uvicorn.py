@@ -27,4 +27,5 @@ SERVER = ModelServer(
     read_launch=lambda settings: read_web_launch(NAME, settings, "UVICORN_WORKERS"),
     loader=HANDLER_LOADER,
     general_purpose=True,
+    recycling="--limit-max-requests {requests}, with --workers 2 or more, or else the server exits",
 )

@@ -1,0 +1,1 @@
+"""Why a memory pool grew: a leak, fragmentation, a cache, a load or more traffic."""
