@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import json
+import re
 import resource
 from pathlib import Path
 
@@ -11,12 +12,13 @@ import psutil
 import headroom
 from rigs import installed_servers
 from rigs.servers import Server
-from rigs.waiting import free_port
+from rigs.waiting import free_port, wait_for
 
 WORDS = ("the", "of", "memory", "model", "server", "large", "small", "table", "water", "green", "house")
 # glibc then gives each tensor back as it is freed. By default it keeps those under 32 MiB, in a heap that
 # fragments differently in each run.
 FIXED_MMAP_THRESHOLD = {"MALLOC_MMAP_THRESHOLD_": "131072"}
+_OUT_OF_MEMORY = re.compile("allocate memory|memory allocation|MemoryError|bad_alloc")
 
 
 class MiniLMServer(Server):
@@ -61,8 +63,8 @@ class MiniLMServer(Server):
         served = None
         while self.send("/embed", body := batch(rng, words, size)) == 200:
             served, size = body, max(size, len(body)) * step
-        output = (self.folder / "server.out").read_text()
-        assert "allocate memory" in output or "MemoryError" in output or "bad_alloc" in output, output
+        output = (self.folder / "server.out").read_text  # Its traceback comes after the answer.
+        wait_for(lambda: _OUT_OF_MEMORY.search(output()), "an error that blames memory", explain=output)
         return served, body
 
 
