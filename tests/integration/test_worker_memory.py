@@ -201,3 +201,12 @@ def test_a_quadratic_endpoints_safe_size_is_in_status_and_on_the_page(daemon, ad
             page = browser.new_page()
             page.goto(daemon.url)
             expect(page.get_by_text("bound by")).to_contain_text("python-0 (RLIMIT_AS)", timeout=60_000)
+
+
+def test_the_middlewares_limit_disproves_what_was_accepted_before_it(daemon, address):
+    with ReportingWorker(address) as worker:
+        worker.run("serve('/embed', int, 900_000)")
+        wait_for_metric(daemon, "worker_requests_total")
+    with ReportingWorker(address) as worker:
+        worker.run("os.environ['HEADROOM_MAX_REQUEST_BYTES'] = '55000'; serve('/embed', int, 100)")
+        assert wait_for_metric(daemon, "request_enforced_limit_bytes", endpoint="/embed") == 55_000
