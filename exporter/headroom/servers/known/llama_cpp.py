@@ -17,7 +17,7 @@ NAME = "llama.cpp"
 _DEFAULT_PROMPT_CACHE_BYTES = 8192 * MIB
 _BINDINGS_DEFAULT_CONTEXT_TOKENS = 2048
 _SMALLER_CACHE_TYPE = "--cache-type-k q8_0 --cache-type-v q8_0 --flash-attn on"
-_LOWER_CONTEXT = "Lower -c (--ctx-size; in Ollama, num_ctx): the whole KV cache is allocated at the start."
+_LOWER_CONTEXT = "Lower -c (--ctx-size, or num_ctx): the whole KV cache is allocated at the start."
 _DEFAULT_CHECKPOINTS = 32
 _DEFAULT_QUANTIZATIONS = ("Q4_K_M", "Q8_0")
 

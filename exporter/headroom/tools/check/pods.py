@@ -59,7 +59,7 @@ class _MappedFiles(msgspec.Struct):
     items: list[dict[str, str]] = []
 
 
-class _PodVolume(msgspec.Struct, rename="camel"):
+class _ManifestVolume(msgspec.Struct, rename="camel"):
     name: str
     empty_dir: dict[str, str] | None = None
     host_path: dict[str, str] = {}
@@ -68,9 +68,9 @@ class _PodVolume(msgspec.Struct, rename="camel"):
     config_map: _MappedFiles | None = None
 
 
-class _PodSpec(msgspec.Struct, rename="camel"):
+class _ManifestSpec(msgspec.Struct, rename="camel"):
     containers: list[_PodContainer] = []
-    volumes: list[_PodVolume] = []
+    volumes: list[_ManifestVolume] = []
     node_selector: dict[str, str] = {}
     resources: _ContainerResources = msgspec.field(default_factory=_ContainerResources)
     resource_claims: object = None
@@ -128,7 +128,7 @@ def _quantity(text: object, subject: str) -> int | None:
 class _Workload:
     name: str
     namespace: str
-    spec: _PodSpec
+    spec: _ManifestSpec
     claim_templates: Mapping[object, object]
     cluster: Cluster
 
@@ -150,7 +150,7 @@ class _Workload:
             variables[variable.name] = data.get(reference.get("key", ""), placeholder(variable.name))
         return variables, absent
 
-    def _volume(self, mount: _VolumeMount, volume: _PodVolume, scratch: int | None) -> ContainerVolume:
+    def _volume(self, mount: _VolumeMount, volume: _ManifestVolume, scratch: int | None) -> ContainerVolume:
         subject = f"{self.name}: the size of the volume {mount.name}"
         if (empty := volume.empty_dir) is not None:
             size, in_memory = _quantity(empty.get("sizeLimit"), subject), empty.get("medium") == "Memory"
@@ -203,7 +203,7 @@ class _Workload:
             volumes = []
             files: dict[str, str] = {}
             for mount in container.volume_mounts:
-                volume = by_name.get(mount.name) or _PodVolume(mount.name)
+                volume = by_name.get(mount.name) or _ManifestVolume(mount.name)
                 if volume.config_map:
                     files |= self._files(mount, volume.config_map)
                 else:
@@ -243,4 +243,4 @@ def pod_starts(owner: Mapping[str, Any], spec: object, cluster: Cluster) -> Iter
     name = object_name(owner)
     templates = convert(dig(owner, "spec", "volumeClaimTemplates") or [{}], list[dict[str, object]], name)
     claims: dict[object, object] = {str(dig(each, "metadata", "name")): each for each in templates}
-    return _Workload(name, namespace_of(owner), convert(spec, _PodSpec, name), claims, cluster).starts()
+    return _Workload(name, namespace_of(owner), convert(spec, _ManifestSpec, name), claims, cluster).starts()
