@@ -1,6 +1,7 @@
 """`headroom size` against a real daemon, a real command and a real Prometheus."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from rigs.prometheus import Prometheus
 pytestmark = pytest.mark.extended
 
 BURST = "import os, time; kept = b'x' * (300 << 20); time.sleep(5); del kept; print(flush=1); os.read(0, 1)"
+HELD_BURST = BURST.replace("time.sleep(5)", "os.read(0, 1)")
 
 
 def sizes(*args):
@@ -29,17 +31,20 @@ def of_the_workers(pools):
 
 
 def test_a_daemon_and_its_prometheus_remember_a_burst(serve, prometheus, spawn):
-    worker = spawn(sys.executable, "-c", BURST, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    worker = spawn(sys.executable, "-c", HELD_BURST, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
     running = serve("--pid", worker.pid)
     server = prometheus(running)
-    worker.stdout.readline()
 
     def sized():
         return [
             pool for pool in of_the_workers(sizes("--url", running.url)) if pool["peak_bytes"] > 300 * MIB
         ]
 
-    [pool] = running.wait_for(sized)
+    running.wait_for(sized)
+    os.write(worker.stdin.fileno(), b"x")
+    worker.stdout.readline()
+    time.sleep(3)  # For samples after the burst.
+    [pool] = sized()
     assert pool["peak_bytes"] <= pool["request_bytes"] < pool["limit_bytes"]
     assert pool["confidence"] == "low"
     assert running.metric("headroom_suggested_limit_bytes", pool=pool["pool"]) > pool["peak_bytes"]
