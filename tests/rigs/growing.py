@@ -129,8 +129,8 @@ class Outcome:
 
 
 class _Server:
-    def __init__(self, scene, address):
-        self.outcome = Outcome(scene)
+    def __init__(self, scene, address, is_done):
+        self.outcome, self._is_done = Outcome(scene), is_done
         with socket.create_server(("127.0.0.1", 0), backlog=512) as listener:
             self.port, fd = listener.getsockname()[1], listener.fileno()
             arguments = {
@@ -160,7 +160,7 @@ class _Server:
         began, sent = time.monotonic(), []
         for due, target in self.outcome.scene.requests():
             await asyncio.sleep(began + due - time.monotonic())
-            if self.outcome.ran_out:
+            if self.outcome.ran_out or self._is_done(self.outcome):
                 break
             sent.append(asyncio.create_task(self.get(target)))
         await asyncio.gather(*sent)
@@ -179,7 +179,7 @@ class _Server:
         self.process.wait(60)
 
 
-def run(scenes, folder):
+def run(scenes, folder, is_done=lambda outcome: False):
     """Play the scenes side by side under one daemon, and return an `Outcome` for each."""
     address, limits = f"127.0.0.1:{free_datagram_port()}", folder / "limits.json"
     limits.write_text("{}")
@@ -187,7 +187,7 @@ def run(scenes, folder):
     with contextlib.ExitStack() as cleanup:
         servers = []
         for scene in scenes:
-            servers.append(_Server(scene, address))
+            servers.append(_Server(scene, address, is_done))
             cleanup.callback(servers[-1].stop)
         daemon = RunningDaemon(folder, config={"requests": {"listen": address}}, prefix=prefix)
         cleanup.callback(daemon.stop)

@@ -155,9 +155,9 @@ class PoolAnalysis:
                     if not eased:
                         description += evictions.explain_limit(pool)
                         description += pool.explanation and f" {pool.explanation}"
-                    if consumer and not eased:
-                        description += f" {consumer.sentence}"
                     why = growth.get(pool_id) if growth and not eased else None
+                    if consumer and not eased and not (why and why.remedies):  # That names the worker too.
+                        description += f" {consumer.sentence}"
                     if why:
                         description += f" {why.summary} {why.evidence}"
                     remedies = _remedies(pool, consumer, snapshot, why)

@@ -14,6 +14,8 @@ MOST = 0.75  # The share of the growth that a cause must explain.
 LITTLE = 1 - MOST
 CHANGED_RATIO = 1.5  # Traffic that differs by this much between two quarters has changed.
 TRAFFIC_SLACK = 0.28  # What may go unexplained beside traffic, errors included, to what it explains.
+BUSIEST_SHARE = 0.6  # Below MOST, since the busiest moment usually falls between two points.
+SURE_ERRORS = 6  # Standard errors.
 STEP_SHARE = 0.4  # Growth with this much between two points is a step, and has no rate.
 FALL_SHARE = 0.15  # Memory that falls by this much on the way is not being kept.
 LEAST_REQUESTS = 8  # Fewer say nothing of an endpoint.
@@ -62,6 +64,7 @@ def diagnose(episode: Episode, endpoints: Sequence[str], on_device: bool = False
         return found
     counts = {name: partial(Point.requests_to, endpoint=index) for index, name in enumerate(endpoints)}
     used: dict[str, Measure] = {n: c for n, c in counts.items() if episode.rise(c) >= LEAST_REQUESTS}
+    # The bytes that each request holds while it is in flight, or none if that is not clear.
     each, error = episode.slope(_live, _in_flight, (_time, _requests))
     each = max(each, 0) if each > 2 * error else 0
 
@@ -71,14 +74,15 @@ def diagnose(episode: Episode, endpoints: Sequence[str], on_device: bool = False
     flying = episode.means(_in_flight)
     more_in_flight = (flying[-1] - flying[0]) * 4 / 3  # The quarters' middles are three quarters apart.
     if flying[-1] >= max(CHANGED_RATIO * flying[0], flying[0] + 2):
-        rest, most_in_flight = episode.means(at_rest), max(map(_in_flight, episode.points))
+        rest = episode.means(at_rest)
         # An allocator keeps what the busiest moment took.
-        is_explained = each * (most_in_flight - episode.points[0].in_flight) >= 0.6 * episode.growth
+        at_busiest = each * (max(map(_in_flight, episode.points)) - episode.points[0].in_flight)
+        is_explained = each > SURE_ERRORS * error and at_busiest >= BUSIEST_SHARE * episode.growth
         unexplained = abs(rest[-1] - rest[0]) * 4 / 3 + error * more_in_flight
-        if each > 6 * error and is_explained and unexplained <= TRAFFIC_SLACK * each * more_in_flight:
+        if is_explained and unexplained <= TRAFFIC_SLACK * each * more_in_flight:
             return replace(found, pattern="concurrency", change=(flying[0], flying[-1]))
         if (each + 3 * error) * more_in_flight > LITTLE * episode.growth / 2:
-            return found
+            return found  # The requests in flight may be part of it.
     kept = episode.rise(at_rest)
     if kept >= MOST * episode.growth and episode.rise(_live) >= MOST * episode.growth:
         return _of_kept_memory(found, episode, at_rest, used)
