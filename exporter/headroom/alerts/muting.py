@@ -1,6 +1,5 @@
 """Which alerts the `mute` setting silences."""
 
-import difflib
 from collections.abc import Iterable
 
 from headroom.alerts.catalogue import ALERTS, ALERTS_WITH_POOLS, outside
@@ -8,6 +7,7 @@ from headroom.config.mute import Mute
 from headroom.core.errors import InputError
 from headroom.core.findings import Alert, Finding
 from headroom.core.pools import PoolId
+from headroom.core.text import nearest_name
 
 
 def short_name(name: str) -> str:
@@ -45,8 +45,8 @@ def _alerts_of(mute: Mute, key: str) -> tuple[Alert, ...]:
     known = {short_name(alert.name): alert for alert in (*ALERTS, outside.DATA_SOURCE_DOWN)}
     written = mute.alert[:64]
     if not (alert := known.get(short_name(written))):
-        close = difflib.get_close_matches(short_name(written), known, n=1)
-        hint = f"did you mean {known[close[0]].name}?" if close else "`headroom runbook` lists them"
+        close = nearest_name(short_name(written), known)
+        hint = f"did you mean {known[close].name}?" if close else "`headroom runbook` lists them"
         raise InputError(f"{key}.alert: no alert is called {written!r}; {hint}")
     if alert not in ALERTS_WITH_POOLS and not mute.selects(None):
         raise InputError(f"{key}: {alert.name} is not about a pool, so leave out kind and pool")

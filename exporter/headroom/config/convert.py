@@ -4,7 +4,6 @@
 write (`State-Dir`, `yes`, a list of one without brackets) are normalized first.
 """
 
-import difflib
 import functools
 import os
 import re
@@ -20,6 +19,7 @@ import msgspec
 import yaml
 
 from headroom.core.errors import InputError
+from headroom.core.text import nearest_name
 from headroom.core.units import Duration, Size, parse_duration, parse_size
 
 LEFT_OUT = "left out"  # The tag of a node that is to be skipped.
@@ -152,8 +152,8 @@ def _field_name(fields: Mapping[str, object], key: str, written: Given) -> str:
     """The field that a key stands for, in any letter case and with dashes or spaces."""
     name: str = re.sub("[- ]", "_", written.node.value.strip().lower())[:64]
     if name not in fields:
-        close = difflib.get_close_matches(name, list(fields), n=1)
-        hint = f"did you mean {close[0]}?" if close else f"the settings here are {', '.join(fields)}"
+        close = nearest_name(name, fields)
+        hint = f"did you mean {close}?" if close else f"the settings here are {', '.join(fields)}"
         raise written.error(f"{key}.{name}".lstrip("."), f"no such setting; {hint}")
     return name
 

@@ -28,6 +28,13 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
+def nearest_name(written: str, names: Iterable[str]) -> str | None:
+    """The name that a misspelling probably stands for."""
+    import difflib  # The daemon needs it only for a mistake.
+
+    return next(iter(difflib.get_close_matches(written, list(names), n=1)), None)
+
+
 def url_origin(url: str) -> str:
     """The scheme, host and port alone: credentials, path and query may each hold a secret."""
     try:

@@ -1,7 +1,5 @@
 """Usage that rises in steps and keeps each one: shards, workers, or a caching allocator's reservations."""
 
-from statistics import median
-
 import msgspec
 
 from headroom.core.units import MINUTE
@@ -57,7 +55,7 @@ class Staircase(msgspec.Struct):
         if self.count + under_way < MIN_STEPS:
             return None
         sizes = [*self.sizes, self.rise] if under_way else self.sizes
-        typical = median(sizes[-MIN_STEPS:])
+        typical = sorted(sizes[-MIN_STEPS:])[MIN_STEPS // 2]
         if is_device:
             return min(DEVICE_STEP_FACTOR * max(typical, sizes[-1]), MAX_DEVICE_STEP_RATIO * capacity)
         return typical

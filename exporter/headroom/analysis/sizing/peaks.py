@@ -1,9 +1,8 @@
 """Summarises usage as the peaks of a few equal periods, which shows how well a peak repeats."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from statistics import median
 
 from headroom.core.units import DAY
 
@@ -38,7 +37,7 @@ class Peaks:
     @property
     def scatter(self) -> float:
         """How far the highest peak stands above a typical one, as a share of itself."""
-        return 1 - median(self.amounts) / self.highest if self.highest else 0.0
+        return 1 - _median(self.amounts) / self.highest if self.highest else 0.0
 
     @property
     def growth_rate(self) -> float:
@@ -49,4 +48,10 @@ class Peaks:
             return 0.0
         if sum(step > 0 for step in steps) < RISING_SHARE * len(steps):
             return 0.0
-        return median(steps) * len(self.amounts) / self.seconds
+        return _median(steps) * len(self.amounts) / self.seconds
+
+
+def _median(values: Sequence[int]) -> float:
+    """Not that of `statistics`, whose imports would take a quarter of a megabyte of the daemon's."""
+    ordered = sorted(values)
+    return (ordered[len(ordered) // 2] + ordered[(len(ordered) - 1) // 2]) / 2
