@@ -95,6 +95,8 @@ groups:
       status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
         }}:9849{{ end }}/{{ if $labels.pool }}#kind={{ $labels.kind }}&pool={{ urlquery $labels.pool }}{{ with $labels.unit
         }}&unit={{ . }}{{ end }}{{ end }}{{ end }}'
+      __dashboardUid__: headroom-fleet
+      __panelId__: '101'
   - uid: headroom-nearly-exhausted
     title: HeadroomNearlyExhausted
     condition: B
@@ -222,6 +224,8 @@ groups:
       status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
         }}:9849{{ end }}/{{ if $labels.pool }}#kind={{ $labels.kind }}&pool={{ urlquery $labels.pool }}{{ with $labels.unit
         }}&unit={{ . }}{{ end }}{{ end }}{{ end }}'
+      __dashboardUid__: headroom-fleet
+      __panelId__: '101'
   - uid: headroom-filling-up
     title: HeadroomFillingUp
     condition: B
@@ -298,6 +302,8 @@ groups:
       status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
         }}:9849{{ end }}/{{ if $labels.pool }}#kind={{ $labels.kind }}&pool={{ urlquery $labels.pool }}{{ with $labels.unit
         }}&unit={{ . }}{{ end }}{{ end }}{{ end }}'
+      __dashboardUid__: headroom-fleet
+      __panelId__: '101'
   - uid: headroom-peaks-near-limit
     title: HeadroomPeaksNearLimit
     condition: B
@@ -347,6 +353,8 @@ groups:
       status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
         }}:9849{{ end }}/{{ if $labels.pool }}#kind={{ $labels.kind }}&pool={{ urlquery $labels.pool }}{{ with $labels.unit
         }}&unit={{ . }}{{ end }}{{ end }}{{ end }}'
+      __dashboardUid__: headroom-fleet
+      __panelId__: '101'
   - uid: headroom-next-step-will-not-fit
     title: HeadroomNextStepWillNotFit
     condition: B
@@ -396,6 +404,8 @@ groups:
       status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
         }}:9849{{ end }}/{{ if $labels.pool }}#kind={{ $labels.kind }}&pool={{ urlquery $labels.pool }}{{ with $labels.unit
         }}&unit={{ . }}{{ end }}{{ end }}{{ end }}'
+      __dashboardUid__: headroom-fleet
+      __panelId__: '101'
   - uid: headroom-model-will-not-fit
     title: HeadroomModelWillNotFit
     condition: B
@@ -452,6 +462,8 @@ groups:
       status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
         }}:9849{{ end }}/{{ if $labels.pool }}#kind={{ $labels.kind }}&pool={{ urlquery $labels.pool }}{{ with $labels.unit
         }}&unit={{ . }}{{ end }}{{ end }}{{ end }}'
+      __dashboardUid__: headroom-fleet
+      __panelId__: '101'
   - uid: headroom-model-running-on-cpu
     title: HeadroomModelRunningOnCpu
     condition: B
@@ -499,6 +511,8 @@ groups:
         }}:9849{{ end }}/runbooks/HeadroomModelRunningOnCpu.md{{ end }}'
       status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
         }}:9849{{ end }}/{{ end }}'
+      __dashboardUid__: headroom-fleet
+      __panelId__: '101'
   - uid: headroom-kv-cache-full
     title: HeadroomKvCacheFull
     condition: B
@@ -545,6 +559,8 @@ groups:
         }}:9849{{ end }}/runbooks/HeadroomKvCacheFull.md{{ end }}'
       status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
         }}:9849{{ end }}/{{ end }}'
+      __dashboardUid__: headroom-fleet
+      __panelId__: '101'
   - uid: headroom-kv-cache-preempting
     title: HeadroomKvCachePreempting
     condition: B
@@ -592,6 +608,8 @@ groups:
         }}:9849{{ end }}/runbooks/HeadroomKvCachePreempting.md{{ end }}'
       status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
         }}:9849{{ end }}/{{ end }}'
+      __dashboardUid__: headroom-fleet
+      __panelId__: '101'
   - uid: headroom-request-limit-mismatch
     title: HeadroomRequestLimitMismatch
     condition: B
@@ -643,6 +661,8 @@ groups:
         }}:9849{{ end }}/runbooks/HeadroomRequestLimitMismatch.md{{ end }}'
       status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
         }}:9849{{ end }}/{{ end }}'
+      __dashboardUid__: headroom-fleet
+      __panelId__: '101'
   - uid: headroom-requests-near-limit
     title: HeadroomRequestsNearLimit
     condition: B
@@ -690,6 +710,8 @@ groups:
         }}:9849{{ end }}/runbooks/HeadroomRequestsNearLimit.md{{ end }}'
       status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
         }}:9849{{ end }}/{{ end }}'
+      __dashboardUid__: headroom-fleet
+      __panelId__: '101'
   - uid: headroom-requests-rejected
     title: HeadroomRequestsRejected
     condition: B
@@ -748,6 +770,8 @@ groups:
         }}:9849{{ end }}/runbooks/HeadroomRequestsRejected.md{{ end }}'
       status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
         }}:9849{{ end }}/{{ end }}'
+      __dashboardUid__: headroom-fleet
+      __panelId__: '101'
   - uid: headroom-many-requests-rejected
     title: HeadroomManyRequestsRejected
     condition: B
@@ -822,6 +846,8 @@ groups:
         }}:9849{{ end }}/runbooks/HeadroomManyRequestsRejected.md{{ end }}'
       status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
         }}:9849{{ end }}/{{ end }}'
+      __dashboardUid__: headroom-fleet
+      __panelId__: '101'
   - uid: headroom-request-limit-too-high
     title: HeadroomRequestLimitTooHigh
     condition: B
@@ -872,6 +898,8 @@ groups:
         }}:9849{{ end }}/runbooks/HeadroomRequestLimitTooHigh.md{{ end }}'
       status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
         }}:9849{{ end }}/{{ end }}'
+      __dashboardUid__: headroom-fleet
+      __panelId__: '101'
   - uid: headroom-requests-near-safe-size
     title: HeadroomRequestsNearSafeSize
     condition: B
@@ -924,6 +952,8 @@ groups:
         }}:9849{{ end }}/runbooks/HeadroomRequestsNearSafeSize.md{{ end }}'
       status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
         }}:9849{{ end }}/{{ end }}'
+      __dashboardUid__: headroom-fleet
+      __panelId__: '101'
   - uid: headroom-gpu-allocations-retried
     title: HeadroomGpuAllocationsRetried
     condition: B
@@ -972,6 +1002,8 @@ groups:
         }}:9849{{ end }}/runbooks/HeadroomGpuAllocationsRetried.md{{ end }}'
       status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
         }}:9849{{ end }}/{{ end }}'
+      __dashboardUid__: headroom-fleet
+      __panelId__: '101'
   - uid: headroom-ran-out
     title: HeadroomRanOut
     condition: B
@@ -1039,6 +1071,8 @@ groups:
       status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
         }}:9849{{ end }}/{{ if $labels.pool }}#kind={{ $labels.kind }}&pool={{ urlquery $labels.pool }}{{ with $labels.unit
         }}&unit={{ . }}{{ end }}{{ end }}{{ end }}'
+      __dashboardUid__: headroom-fleet
+      __panelId__: '101'
   - uid: headroom-payload-error-logged
     title: HeadroomPayloadErrorLogged
     condition: B
@@ -1086,6 +1120,8 @@ groups:
         }}:9849{{ end }}/runbooks/HeadroomPayloadErrorLogged.md{{ end }}'
       status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
         }}:9849{{ end }}/{{ end }}'
+      __dashboardUid__: headroom-fleet
+      __panelId__: '101'
   - uid: headroom-source-down
     title: HeadroomSourceDown
     condition: B
@@ -1133,6 +1169,8 @@ groups:
         }}:9849{{ end }}/runbooks/HeadroomSourceDown.md{{ end }}'
       status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
         }}:9849{{ end }}/{{ end }}'
+      __dashboardUid__: headroom-fleet
+      __panelId__: '101'
   - uid: headroom-target-down
     title: HeadroomTargetDown
     condition: B
@@ -1178,6 +1216,8 @@ groups:
         rule can warn of this machine.'
       remedy: See whether the machine or the pod is alive, then read headroom's log.
       runbook: headroom runbook HeadroomTargetDown
+      __dashboardUid__: headroom-fleet
+      __panelId__: '106'
   - uid: headroom-absent
     title: HeadroomAbsent
     condition: B
@@ -1223,6 +1263,8 @@ groups:
         targets.'
       remedy: If the workload still runs, mend its service discovery. If it was removed, silence this.
       runbook: headroom runbook HeadroomAbsent
+      __dashboardUid__: headroom-fleet
+      __panelId__: '106'
   - uid: headroom-samples-stale
     title: HeadroomSamplesStale
     condition: B
@@ -1269,6 +1311,8 @@ groups:
         }}:9849{{ end }}/runbooks/HeadroomSamplesStale.md{{ end }}'
       status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
         }}:9849{{ end }}/{{ end }}'
+      __dashboardUid__: headroom-fleet
+      __panelId__: '106'
   - uid: headroom-filling-across-restarts
     title: HeadroomFillingAcrossRestarts
     condition: B
@@ -1366,6 +1410,8 @@ groups:
       status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
         }}:9849{{ end }}/{{ if $labels.pool }}#kind={{ $labels.kind }}&pool={{ urlquery $labels.pool }}{{ with $labels.unit
         }}&unit={{ . }}{{ end }}{{ end }}{{ end }}'
+      __dashboardUid__: headroom-fleet
+      __panelId__: '101'
   - uid: headroom-delivery-failing
     title: HeadroomDeliveryFailing
     condition: B
@@ -1419,6 +1465,8 @@ groups:
         }}:9849{{ end }}/runbooks/HeadroomDeliveryFailing.md{{ end }}'
       status_url: '{{ if $labels.instance }}http://{{ $labels.instance }}{{ if not (match ":[0-9]+$" $labels.instance)
         }}:9849{{ end }}/{{ end }}'
+      __dashboardUid__: headroom-fleet
+      __panelId__: '101'
   - uid: headroom-data-source-down
     title: HeadroomDataSourceDown
     condition: B
@@ -1460,3 +1508,5 @@ groups:
       description: Grafana cannot query Prometheus, so no headroom rule can fire or resolve.
       remedy: Restore Prometheus, or Grafana's data source. Meanwhile `headroom status` shows one machine.
       runbook: headroom runbook HeadroomDataSourceDown
+      __dashboardUid__: headroom-fleet
+      __panelId__: '106'

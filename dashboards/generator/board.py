@@ -8,9 +8,13 @@ from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.models import dashboard as model
 from grafana_foundation_sdk.models.common import DataSourceRef
 
-FLEET, INSTANCE = "headroom-fleet", "headroom-instance"
+from headroom.alerts import panels as linked
+
+FLEET, INSTANCE = linked.FLEET_UID, linked.INSTANCE_UID
+ROW_INSTANCE = "var-instance=${__data.fields.instance:percentencode}"  # In a table's link.
 SOURCE = DataSourceRef("prometheus", "${datasource}")
 NAMESPACE = 'namespace=~"$namespace"'
+EVICTS = 'eviction!=""'  # Of `pool_info`: the kubelet evicts once nothing is available.
 
 # The SDK gives these to every variable, link, annotation and table, though they belong to few or to none.
 _STRAY_DEFAULTS = ("auto", "auto_min", "auto_count", "footer")
@@ -86,6 +90,7 @@ def _tidy(fields: dict[str, Any]) -> dict[str, Any]:
 def to_json(board: dashboard.Dashboard) -> str:
     document = json.loads(JSONEncoder().encode(board.build()), object_hook=_tidy)
     panels = [panel for top in document["panels"] for panel in (top, *top.get("panels", ()))]
+    fixed = {each.title: each.id for each in (linked.FIRING, linked.NOT_REPORTING, *linked.INSTANCE_PANELS)}
     for number, panel in enumerate(panels, start=1):
-        panel["id"] = number
+        panel["id"] = fixed.get(panel["title"], number)
     return json.dumps(document, indent=2) + "\n"

@@ -6,11 +6,12 @@ or endpoint are in a collapsed row, which Grafana does not query until it is ope
 
 from grafana_foundation_sdk.builders import dashboard, stat, table
 
-from generator import board, panels
-from generator.panels import Figure
+from generator import board, panels, tables
+from generator.board import EVICTS
+from generator.tables import WHERE, Figure
+from headroom.alerts.panels import NOT_REPORTING
 
 STALE_SECONDS = 360  # Past the longest sampling interval and a scrape.
-WHERE = ("instance", "namespace", "pod")
 
 metric = board.Scope('instance=~"$instance"')
 
@@ -24,7 +25,7 @@ def build() -> dashboard.Dashboard:
     for number in _numbers():
         fleet.with_panel(number)
     for listing in _listings():
-        fleet.with_panel(_linked(listing))
+        fleet.with_panel(listing)
     history = panels.graph(
         "Alerts over time",
         "How many alerts were firing.",
@@ -34,23 +35,11 @@ def build() -> dashboard.Dashboard:
     )
     history.override_by_name("critical", panels.line("red", fill=35))
     history.override_by_name("warning", panels.line("orange", fill=35))
-    fleet.with_panel(panels.stacked(history).max_data_points(240).decimals(0))
+    fleet.with_panel(panels.stacked(history).max_data_points(240).decimals(0).span(8).height(6))
     levels = dashboard.Row("Levels (reads every pool and endpoint)")
     for listing in _levels():
-        levels.with_panel(_linked(listing))
+        levels.with_panel(listing)
     return fleet.with_row(levels)
-
-
-def _linked(listing: table.Panel) -> table.Panel:
-    chosen = "var-instance=${__data.fields.instance:percentencode}"
-    links = [
-        {
-            "title": "This instance's pools, workers and requests",
-            "url": board.address(board.INSTANCE, chosen),
-        },
-        {"title": "Only this instance's alerts and failures", "url": board.address(board.FLEET, chosen)},
-    ]
-    return listing.override_by_name("instance", panels.properties({"links": links}))
 
 
 def _silent() -> str:
@@ -65,7 +54,7 @@ def _numbers() -> list[stat.Panel]:
     return [
         panels.soonest(metric),
         *panels.alert_counts(metric),
-        panels.count("Instances with failures", "Within the time range.", metric, failed, "red"),
+        panels.count("With failures", "Instances that had one within the time range.", metric, failed, "red"),
         panels.count("Not reporting", "Nothing is known of these instances.", metric, _silent(), "purple"),
         panels.number(
             "Reporting", "Instances scraped.", f"count({metric('build_info')})", "short", panels.NEUTRAL
@@ -73,58 +62,68 @@ def _numbers() -> list[stat.Panel]:
     ]
 
 
+def _time_left() -> str:
+    """With `eviction`, where that is what the time runs to."""
+    left, pool = f"bottomk(50, {metric.time_left()})", "instance, kind, pool"
+    evicting = f"topk by ({pool}) (1, {metric('pool_info', EVICTS)})"
+    marked = f"{left} * on ({pool}) group_left (eviction) {evicting} or ignoring (eviction) {left}"
+    return tables.relabel(marked, "eviction", "eviction", "eviction", ".+")
+
+
 def _listings() -> list[table.Panel]:
     return [
-        panels.listing(
+        tables.listing(
             "What runs out first",
             "The 50 pools with the least time left. A pool that is full but level has no forecast.",
-            f"bottomk(50, {metric.time_left()})",
-            (*WHERE, "kind", "pool", "unit"),
-            Figure("runs out in", "s", panels.TIME_LEFT),
+            [(Figure("runs out in", "s", panels.TIME_LEFT), _time_left())],
+            ("eviction", "what", *WHERE),
             "No forecast reported",
-        ).span(24),
-        panels.firing(metric, *WHERE),
-        panels.failures(metric, *WHERE),
-        panels.listing(
-            "Not reporting",
-            "Up to 100 instances whose scrape fails, or whose last sample is over six minutes old.",
-            f"topk(100, {_silent()})",
-            (*WHERE, "job"),
-            None,
-            "None found",
         ),
+        tables.firing(metric, *WHERE).height(8),
+        tables.failures(metric, *WHERE),
+        tables.listing(
+            NOT_REPORTING.title,
+            "Up to 100 instances whose scrape fails, or whose last sample is over six minutes old.",
+            [(None, f"topk(100, {_silent()})")],
+            ("machine", "pod", "job"),
+            "None found",
+        ).span(16),
     ]
 
 
 def _levels() -> list[table.Panel]:
-    room = f"{metric('available_bytes')} / ({metric('capacity_bytes')} > 0) unless {metric('read_only')} == 1"
+    def room(unit: str) -> str:
+        return f"{metric(f'available_{unit}')} / ({metric(f'capacity_{unit}')} > 0)"
+
+    rooms = f"({room('bytes')} unless {metric('read_only')} == 1) or {room('descriptors')} or {room('tasks')}"
     shortfall = f"{metric('demand_bytes')} - {metric('demand_available_bytes')} > 0"
-    nearness = f"{metric('request_recent_largest_bytes')} / {metric('request_enforced_limit_bytes')}"
+    largest = metric("request_recent_largest_bytes")
+    shares = [
+        tables.relabel(f"topk(50, {largest} / {metric(f'request_{name}_bytes')})", "of", title, "", "")
+        for title, name in (("its limit", "enforced_limit"), ("safe size", "safe_size"))
+    ]
+    nearness: panels.Steps = {None: "text", 0.8: "orange", 1: "red"}
     return [
-        panels.listing(
+        tables.listing(
             "Least room",
             "The 50 fullest pools. Full can be healthy: vLLM, TGI and JAX take most of a GPU on purpose.",
-            f"bottomk(50, {room})",
-            (*WHERE, "kind", "pool"),
-            Figure("available", "percentunit"),
+            [(Figure("available", "percentunit"), f"bottomk(50, {rooms})")],
+            ("what", *WHERE),
             "No pool reported",
-        ).span(8),
-        panels.listing(
+        ).height(8),
+        tables.what_to_set(metric, *WHERE).height(8),
+        tables.listing(
             "Models that will not fit",
             "Up to 50 pools of which a model still needs more than it may take.",
-            f"topk(50, {shortfall})",
-            (*WHERE, "kind", "pool"),
-            Figure("short by", "bytes", {None: "red"}, largest_first=True),
+            [(Figure("short by", "bytes", {None: "red"}, largest_first=True), f"topk(50, {shortfall})")],
+            ("what", *WHERE),
             "None reported",
-        ).span(8),
-        panels.listing(
+        ),
+        tables.listing(
             "Requests nearest their limit",
-            "The 50 endpoints whose largest recent request is the greatest share of the enforced limit.",
-            f"topk(50, {nearness})",
-            (*WHERE, "endpoint"),
-            Figure(
-                "of the limit", "percentunit", {None: "text", 0.8: "orange", 1: "red"}, largest_first=True
-            ),
+            "The largest recent request over the enforced limit, and over what memory allows. 50 of each.",
+            [(Figure("largest", "percentunit", nearness, largest_first=True), " or ".join(shares))],
+            ("of", "what", *WHERE),
             "No request sizes reported",
-        ).span(8),
+        ),
     ]

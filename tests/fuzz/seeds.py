@@ -11,7 +11,7 @@ import msgspec
 from headroom.analysis.failures.previous_run import LastMinute
 from headroom.analysis.failures.report import Failure, Sample, Usage
 from headroom.core.pools import HOST_MEMORY
-from rigs import amdgpu, log_lines, model_files, neuron
+from rigs import amdgpu, log_lines, model_files, neuron, pods_api
 from rigs.usage import Watch, ramp
 
 PART = b"\n===\n"  # Between the files, or other parts, of one input.
@@ -240,3 +240,10 @@ def request_head():
         b"GET /metrics?a=1 HTTP/1.1\r\nHost: a\r\nAuthorization: Basic YTpi\r\n\r\n",
         b"HEAD / HTTP/1.0\n\n",
     ]
+
+
+def api_pod():
+    volumes = [{"name": "cache", "emptyDir": {"sizeLimit": "1288490188800m"}}]
+    status = pods_api.oom_killed() | pods_api.evicted()
+    item = pods_api.pod(limits={"ephemeral-storage": "2e9"}, status=status, volumes=volumes)
+    return [json.dumps(item).encode()]

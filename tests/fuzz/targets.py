@@ -37,6 +37,7 @@ from headroom.servers.settings import Settings
 from headroom.sources.amd.fdinfo import parse_fdinfo
 from headroom.sources.base import SourceError
 from headroom.sources.counts.limits import OPEN_FILES, parse_rlimit
+from headroom.sources.kubernetes.api.pods import read_pod
 from headroom.sources.kubernetes.kubelet_config import read_statements
 from headroom.sources.listeners import parse_listeners
 from headroom.sources.logs.skim import skim
@@ -364,3 +365,8 @@ def request_head(data):
         assert answer or not re.match(rb"[!-~][^\n]*\n(.+\n)*?\r?\n", data)
         return answer.startswith(b"HTTP/1.1 200")
     return False
+
+
+@target(ValueError)
+def api_pod(data):
+    return read_pod(data, "server")

@@ -8,11 +8,23 @@ import pytest
 
 from headroom.tools.dashboards import render
 from rigs.grafana_queries import Viewer, panels_of
+from rigs.small_fleet import NODE, POD, POD_INSTANCE, small_fleet
 from rigs.trouble import trouble_in
 from rigs.waiting import free_port, wait_for
 
 FLEET, INSTANCE = map(json.loads, render('job="headroom"').values())
 TALLIES = ("Critical alerts", "Warnings")
+# These need a kubelet's limit or the middleware.
+OF_A_POD = {
+    ("${volume:text}", "evicted at"),
+    ("Largest request and its limit", "safe size {{endpoint}}"),
+    *(
+        (panel["title"], target["legendFormat"])
+        for panel in panels_of(INSTANCE)
+        for target in panel["targets"]
+        if "middleware" in panel["fieldConfig"]["defaults"]["noValue"]
+    ),
+}
 
 
 def scraping(*urls, **labels):
@@ -43,20 +55,42 @@ def test_every_query_returns_data(tmp_path, prometheus):
 
         # Memory and volumes share their queries. The GPU answers these two, and the volume the third.
         expected = {("${volume:text}", "usable"), ("${volume:text}", "with demand")}
-        optional = {("${memory:text}", "projected")}
-        wait_for(lambda: unanswered() - optional == expected, "every query", 40, explain=unanswered)
+        optional = {("${memory:text}", "projected"), ("${memory:text}", "evicted at")} | OF_A_POD
+        optional.add(("Tasks used", "{{pool}}"))  # Only where this machine limits them.
+        wait_for(lambda: unanswered() - optional == expected, "every query", 90, explain=unanswered)
 
         fleet, instance = Viewer(FLEET, server, namespace="models"), Viewer(INSTANCE, server)
         assert list(fleet.options["namespace"]) == ["models"]
         assert {"gpu 0", "host memory"} <= set(instance.options["memory"].values())
         assert list(instance.options["volume"]) == [str(trouble.volume)]
         shown = figures(fleet.results())
-        assert shown["Reporting"] == shown["Not reporting"] == shown["Instances with failures"] == [1]
+        assert shown["Reporting"] == shown["Not reporting"] == shown["With failures"] == [1]
         assert shown["Critical alerts"][0] >= 1
         [mark] = instance.results()["Failures", "annotation"]
         [failure] = trouble.daemon.status()["failures"]
         assert float(mark["values"][-1][1]) == pytest.approx(1000 * failure["time"], abs=1000)
         assert not any(Viewer(FLEET, server, namespace="another").results().values())
+
+
+@pytest.mark.extended
+def test_a_pods_limits_and_its_workers_own_figures_are_shown(tmp_path):
+    with small_fleet(tmp_path) as fleet:
+        fleet.play(seconds=20, steps=20)
+
+        def unanswered():
+            results = Viewer(FLEET, fleet.prometheus).results()
+            results |= Viewer(INSTANCE, fleet.prometheus, instance=POD_INSTANCE).results()
+            return {key for key in OF_A_POD if not results[key]}
+
+        wait_for(lambda: not unanswered(), "every query", 90, explain=unanswered)
+        rows = [
+            series["metric"] for series in Viewer(FLEET, fleet.prometheus).results()["Least room", "table"]
+        ]
+        shown = {(row["what"].strip(), row.get("place"), row["machine"]) for row in rows}
+        assert {
+            ("volume pod:emptyDir/cache", f"ml-serving/{POD}", NODE),
+            ("gpu 0", None, "embed-gpu-02"),
+        } <= shown
 
 
 @pytest.fixture

@@ -154,7 +154,7 @@ def test_without_the_role_it_says_so_and_still_alerts_and_a_new_token_mends_it(p
     daemon = place.start(serve)
 
     daemon.wait_for(lambda: daemon.alerts(pool=f"{place.namespace}/chat-0/server"), "the alert", timeout=120)
-    assert "403; let the service account list and watch pods" in daemon.log
+    daemon.wait_for(lambda: "403; let the service account list and watch pods" in daemon.log, "the advice")
 
     place.act_as("headroom")
 

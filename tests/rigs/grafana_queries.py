@@ -34,7 +34,7 @@ class Viewer:
                 self._values[name] = chosen.get(name, default)
 
     def fill_in(self, expr, **values):
-        return re.sub(r"\$(\w+)", lambda match: (self._values | values)[match[1]], expr)
+        return re.sub(r"\$([a-z_]\w*)", lambda match: (self._values | values)[match[1]], expr)
 
     def results(self):
         """The series of every query, by panel title and legend. A repeated panel's are pooled."""

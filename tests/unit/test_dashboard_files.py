@@ -10,6 +10,11 @@ from pathlib import Path
 import pytest
 from jsonschema import Draft7Validator
 
+from headroom.alerts import panels as linked
+from headroom.alerts.catalogue import ALERTS
+from headroom.alerts.rules.links import link_annotations, panel_annotations
+from headroom.config.delivery import Delivery
+from headroom.config.schema import Config
 from headroom.tools.dashboards import render
 from rigs.grafana_queries import panels_of
 
@@ -55,6 +60,7 @@ def schema_errors(board):
         for override in config["overrides"]:
             changes = {change["id"]: change["value"] for change in override["properties"]}
             own = {key.removeprefix("custom."): changes.pop(key) for key in list(changes) if "." in key}
+            own.pop("hidden", None)  # What Grafana 11 has for `hideFrom`, which is set too.
             errors += check(changes, "dashboard", "FieldConfig") + check(custom | own, kind, "FieldConfig")
         errors += check(custom, kind, "FieldConfig") if custom else []
     return errors or check(board | {"annotations": {"list": marks}}, "dashboard", "Dashboard")
@@ -104,6 +110,21 @@ def test_every_fleet_table_links_to_the_instance():
 
     assert tables
     assert all(re.search(rf'"/d/{target}\?[^"]*var-instance=', json.dumps(table)) for table in tables)
+
+
+@pytest.mark.parametrize("alert", ALERTS, ids=lambda alert: alert.name)
+def test_an_alerts_links_lead_to_panels_that_exist(alert):
+    ids = {board["uid"]: [panel["id"] for panel in panels_of(board)] for board in BOARDS.values()}
+    url = link_annotations(alert, Config(delivery=Delivery(grafana_url="https://grafana.example/")))[
+        "dashboard_url"
+    ]
+    managed = panel_annotations(alert)
+
+    assert ids[managed["__dashboardUid__"]].count(int(managed["__panelId__"])) == 1
+    uid, query = re.match(r"https://grafana.example/d/(?:{{.*?}})?([\w-]+)\?(.*)", url).groups()
+    assert uid in ids
+    assert all(ids[uid].count(int(panel)) == 1 for panel in re.findall(r"viewPanel=(\d+)", query))
+    assert ("viewPanel" in query) >= bool(linked.instance_panel(alert))
 
 
 def test_a_selector_reaches_every_metric_as_typed():

@@ -41,6 +41,7 @@ class Delivery(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     timeout: Duration = DEFAULT_TIMEOUT
     # The status page's address, for links. It may hold `{host}`, `{pod}`, `{namespace}` and `{node}`.
     external_url: str | None = None
+    grafana_url: str | None = None  # Where the dashboards are. Exported rules then link to their panels.
 
     def __post_init__(self) -> None:
         for name in ("alertmanagers", "webhooks", "slack"):
@@ -56,6 +57,8 @@ class Delivery(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
             raise ValueError("timeout must be above 0s and at most 5m")
         if self.runbook_url is not None and not re.fullmatch(r"https?://[^\s{}<>|]+", self.runbook_url):
             raise ValueError("runbook_url must be the http:// or https:// address of a folder")
+        if self.grafana_url is not None and not re.fullmatch(_PLAIN_URL, self.grafana_url):
+            raise ValueError("grafana_url must be an http:// or https:// address with no password or query")
         url = self.external_url
         if url is not None and not re.fullmatch(_PLAIN_URL, re.sub(URL_PLACEHOLDER, "x", url)):
             raise ValueError(

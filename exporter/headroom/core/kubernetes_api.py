@@ -110,6 +110,8 @@ class ApiClient:
             raise ApiSetupError(f"the API server's certificate is refused: {error.verify_message}") from None
         except OSError as error:
             raise ApiError(f"the API server cannot be reached: {error.strerror or error}") from None
+        except UnicodeError:  # From a host name that DNS cannot carry, or from the reader.
+            raise ApiError("the API server's name or answer is malformed") from None
         except http.client.HTTPException:
             raise ApiError("the API server's answer broke off") from None
 
@@ -124,7 +126,7 @@ class ApiClient:
             parts = urlsplit(self._url)
             return parts.hostname or "", parts.port or http.client.HTTPS_PORT
         host, port = (os.environ.get(f"KUBERNETES_SERVICE_{name}", "") for name in ("HOST", "PORT"))
-        if not (host and port.isdecimal()):
+        if not (host and port.isdecimal() and int(port) < 2**16):
             raise ApiSetupError("KUBERNETES_SERVICE_HOST or its port is not set; set node.api.url")
         return host, int(port)
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 
 from headroom.alerts.catalogue import ALERTS, outside
-from headroom.alerts.rules import common, promql, tuning
+from headroom.alerts.rules import common, links, promql, tuning
 from headroom.config.schema import Config
 from headroom.core.findings import Alert
 
@@ -47,7 +47,7 @@ def _rule(alert: Alert, config: Config, selector: str, datasource: str) -> objec
         # While other cases remain, Grafana takes one that has ended for a missing series.
         "missing_series_evals_to_resolve": math.ceil(alert.linger_seconds / INTERVAL_SECONDS),
         "labels": common.labels(alert),
-        "annotations": common.annotations(alert, config, "$values.A.Value"),
+        "annotations": common.annotations(alert, config, "$values.A.Value") | links.panel_annotations(alert),
     }
 
 

@@ -1,8 +1,9 @@
-"""The templates with which a rule links to its instance's status page and to its runbook."""
+"""The templates with which a rule links to its instance's status page, its runbook and its panel."""
 
 import re
 
 from headroom.alerts.catalogue import ALERTS_WITH_POOLS, outside
+from headroom.alerts.panels import FIRING, FLEET_UID, INSTANCE_UID, NOT_REPORTING, instance_panel
 from headroom.alerts.runbooks import RUNBOOKS_PATH, runbook_annotations
 from headroom.config.delivery import URL_PLACEHOLDER
 from headroom.config.schema import Config, parse_address
@@ -20,6 +21,8 @@ _WITHOUT_A_PAGE = (outside.TARGET_DOWN, outside.ABSENT, outside.DATA_SOURCE_DOWN
 
 def link_annotations(alert: Alert, config: Config) -> dict[str, str]:
     annotations = runbook_annotations(alert.name, config.delivery.runbook_url)
+    if grafana := config.delivery.grafana_url:
+        annotations["dashboard_url"] = f"{grafana.rstrip('/')}/d/{_dashboard_path(alert)}"
     if alert in _WITHOUT_A_PAGE:
         return annotations
     base = _base_url(config)
@@ -30,6 +33,21 @@ def link_annotations(alert: Alert, config: Config) -> dict[str, str]:
     for name, link in links.items():
         annotations.setdefault(name, f"{{{{ if $labels.instance }}}}{link}{{{{ end }}}}")
     return annotations
+
+
+def panel_annotations(alert: Alert) -> dict[str, str]:
+    """Links a Grafana-managed rule to a panel: one of Fleet's, since the link cannot choose an instance."""
+    is_silence = alert in (*_WITHOUT_A_PAGE, outside.SAMPLES_STALE)
+    return {"__dashboardUid__": FLEET_UID, "__panelId__": str((NOT_REPORTING if is_silence else FIRING).id)}
+
+
+def _dashboard_path(alert: Alert) -> str:
+    if alert in _WITHOUT_A_PAGE:
+        return f"{FLEET_UID}?viewPanel={NOT_REPORTING.id}"
+    panel = instance_panel(alert)
+    view = f"&viewPanel={panel.id}" if panel else ""
+    own = f"{INSTANCE_UID}?var-instance={{{{ urlquery $labels.instance }}}}{view}"
+    return f"{{{{ if $labels.instance }}}}{own}{{{{ else }}}}{FLEET_UID}{{{{ end }}}}"
 
 
 def _base_url(config: Config) -> str:

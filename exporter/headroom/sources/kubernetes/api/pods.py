@@ -84,15 +84,15 @@ class _EmptyDir(_Object):
     size_limit: str | None = None
 
 
-class _PodVolume(_Object):
+class _ApiVolume(_Object):
     name: _Name
     empty_dir: _EmptyDir | None = None
 
 
-class _PodSpec(_Object):
+class _ApiPodSpec(_Object):
     containers: list[_ContainerSpec] = []
     init_containers: list[_ContainerSpec] = []
-    volumes: list[_PodVolume] = []
+    volumes: list[_ApiVolume] = []
     overhead: _Quantities = msgspec.field(default_factory=_Quantities)
     priority: int = 0
 
@@ -122,7 +122,7 @@ class _PodStatus(_Object):
 
 class _PodObject(_Object):
     metadata: _PodMetadata
-    spec: _PodSpec = msgspec.field(default_factory=_PodSpec)
+    spec: _ApiPodSpec = msgspec.field(default_factory=_ApiPodSpec)
     status: _PodStatus = msgspec.field(default_factory=_PodStatus)
 
 
@@ -198,7 +198,7 @@ def _record(pod: _PodObject, sidecar: str | None) -> PodRecord:
     )
 
 
-def _limits(name: PodName, spec: _PodSpec, sidecar: str | None) -> PodLimits | None:
+def _limits(name: PodName, spec: _ApiPodSpec, sidecar: str | None) -> PodLimits | None:
     sizes = [
         (volume.name, size)
         for volume in spec.volumes
@@ -219,7 +219,7 @@ def _limits(name: PodName, spec: _PodSpec, sidecar: str | None) -> PodLimits | N
     return PodLimits(name, total or None, dict(sizes[:MAX_SIZE_LIMITS]), told)
 
 
-def _ephemeral_storage_limit(spec: _PodSpec) -> int:
+def _ephemeral_storage_limit(spec: _ApiPodSpec) -> int:
     """The most that run together: each init container with the sidecars before it, or all the others."""
     sidecars = during_init = 0
     for container in spec.init_containers:

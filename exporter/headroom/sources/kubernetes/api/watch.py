@@ -86,7 +86,7 @@ class PodWatch:
                 continue
             except ApiError as cause:
                 error = cause
-            except (ValueError, RecursionError):
+            except (msgspec.DecodeError, ValueError, RecursionError):
                 error, self._is_listed = ApiError("the API server's answer is not understood"), False
             # The version has expired or, as after a restore, the server has not reached it.
             if error.status in (HTTPStatus.GONE, HTTPStatus.GATEWAY_TIMEOUT):
