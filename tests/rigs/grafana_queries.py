@@ -37,7 +37,7 @@ class Viewer:
         return re.sub(r"\$([a-z_]\w*)", lambda match: (self._values | values)[match[1]], expr)
 
     def results(self):
-        """The series of every query, by panel title and legend. A repeated panel's are pooled."""
+        """The series of every query, by panel title and legend. Copies and columns are pooled."""
         found = {}
         for panel in panels_of(self.board):
             repeat = panel.get("repeat")
@@ -45,7 +45,8 @@ class Viewer:
             for target in panel["targets"]:
                 key = (panel["title"], target.get("legendFormat") or panel["type"])
                 exprs = [self.fill_in(target["expr"], **copy) for copy in copies]
-                found[key] = [series for expr in exprs for series in self._run(expr, target["instant"])]
+                answers = [series for expr in exprs for series in self._run(expr, target["instant"])]
+                found.setdefault(key, []).extend(answers)
         for annotation in self.board["annotations"].get("list", ()):
             found[annotation["name"], "annotation"] = self._run(self.fill_in(annotation["expr"]), False)
         return found
