@@ -155,6 +155,16 @@ def test_a_killed_containers_count_is_taken_from_its_pod_and_the_pod_has_not_end
     assert [fact.pod for fact in sample().facts_of(PodEnded)] == [SERVER.pod_name]
 
 
+def test_a_container_is_read_even_if_its_pod_has_no_counter(node):
+    pod, sample = node
+    (pod / "memory.events").unlink()
+
+    snapshot = sample()
+
+    assert SERVER_POOL in snapshot.pools
+    assert OomKills(SERVER_POOL, 0, whole_containers=True) in snapshot.facts
+
+
 def test_a_server_is_left_to_its_sidecar_only_while_that_runs(node):
     pod, sample = node
     assert sample().facts_of(WatchedBySidecar) == [WatchedBySidecar(frozenset({SERVER}))]

@@ -98,7 +98,10 @@ class CgroupSource(Source):
     def _count_kills(self, found: LimitedCgroup) -> int:
         """A running total, since version 1 counts in each cgroup below, and those come and go."""
         own = found.chain[0]
-        pod_kills = found.chain[1].oom_kills() if found.container and own.version == 2 else None
+        pod_kills = None
+        if found.container and own.version == 2:
+            with suppress(FileNotFoundError):
+                pod_kills = found.chain[1].oom_kills()
         counts = {own.path: own.oom_kills()}
         self._pod_kills = pod_kills
         for cgroup in found.below if own.version == 1 else ():
