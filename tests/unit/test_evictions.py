@@ -7,8 +7,10 @@ import pytest
 from headroom.analysis.assessment import Analysis
 from headroom.analysis.failures.analysis import FailureAnalysis
 from headroom.config.failures import Readiness
+from headroom.config.load import load_config
 from headroom.config.node import Node
 from headroom.config.schema import Config
+from headroom.config.volumes import Budget
 from headroom.core.facts.kubernetes import (
     EvictionThresholds,
     MountLimits,
@@ -27,8 +29,10 @@ from headroom.core.snapshot import Snapshot
 from headroom.core.units import DAY, GIB, HOUR, MIB, MINUTE
 from headroom.core.workers import Worker
 from headroom.sources.kubernetes.pools import apply_kubelet_limits
+from headroom.sources.kubernetes.recipes import recipes
 from headroom.sources.kubernetes.thresholds import assumed_thresholds
 from headroom.sources.kubernetes.working_set import WorkingSetSource
+from headroom.sources.volumes.budgets import BudgetSource
 from headroom.sources.volumes.mounts import volume_of
 
 DISK, INODES = PoolId("volume", "node:/"), PoolId("volume", "node:/", "inodes")
@@ -135,6 +139,32 @@ def over_its_size_limit(node_used=10 * GIB):
         place.set(STORAGE, 5 * GIB, used, eviction="ephemeral-storage", budget_directory="/cache")
         place.tick(3)
     return place
+
+
+@pytest.mark.parametrize(
+    ("stated", "expected"),
+    [("100Mi", 100 * MIB), ("1.5G", 1_500_000_000), (1_288_490_189, 1_288_490_189), (95_551_679_124, None)],
+    ids=["100Mi", "1.5G", "1.2Gi", "a node's allocatable storage"],
+)
+def test_an_ephemeral_storage_limit_is_told_from_the_lack_of_one(stated, expected):
+    config = load_config(environment={"HEADROOM_POD_EPHEMERAL_STORAGE": str(stated)})
+
+    [source] = [source for recipe in recipes(config) if (source := recipe()).name == "pod"]
+
+    assert source.read(Snapshot(0)).facts[0].ephemeral_storage == expected
+
+
+@pytest.mark.parametrize(
+    ("root", "expected"),
+    [("/var/lib/kubelet/pods/1/volumes/kubernetes.io~empty-dir/cache", "sizeLimit"), ("/", None)],
+    ids=["an emptyDir", "a claim"],
+)
+def test_a_budget_in_a_pod_is_a_size_limit_only_on_an_empty_dir(tmp_path, root, expected):
+    (tmp_path / "self").mkdir()
+    (tmp_path / "self/mountinfo").write_text(f"2 1 8:1 {root} {tmp_path} rw - ext4 /dev/sda1 rw\n")
+    source = BudgetSource(Budget(path=tmp_path, size=MIB), pod_proc=tmp_path)
+
+    assert [pool.eviction for pool in source.read(Snapshot(0)).pools] == [expected]
 
 
 def test_a_size_limit_is_an_eviction_and_counts_once():
@@ -335,6 +365,18 @@ def test_the_daemonset_leaves_a_server_to_its_sidecar():
     container.kill()
 
     assert (place.pages, place.counted) == ([], {"host_oom": 1})
+
+
+def test_a_kill_too_sudden_for_the_sidecar_to_be_sure_of_pages_from_the_daemonset():
+    sidecar, daemonset = Place(IN_POD, left_to_daemonset=True), Place(WatchedBySidecar(frozenset({CHAT})))
+
+    for place, own_count in ((sidecar, None), (daemonset, 3)):  # Only a node shows the pod's counter.
+        container = Container(place)
+        container.run(GIB // 8)
+        container.kill(own_count)
+
+    assert sidecar.pages == []
+    assert {(page.alert.name, page.pool) for page in daemonset.pages} == {("HeadroomRanOut", SERVER)}
 
 
 def test_dirty_pages_are_named_after_a_kill():

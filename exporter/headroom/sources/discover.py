@@ -76,7 +76,7 @@ def _pool_recipes(config: Config, budget_patience_seconds: float = math.inf) -> 
     for vendor in VENDORS.values():
         yield vendor.recipe(config, workers_proc)
     for budget in config.volumes.budgets:
-        yield partial(BudgetSource, budget, budget_patience_seconds, place == "pod")
+        yield partial(BudgetSource, budget, budget_patience_seconds, paths.proc if place == "pod" else None)
 
 
 def _lasting_recipes(config: Config) -> Iterator[Recipe]:

@@ -16,7 +16,7 @@ from headroom.analysis.failures.readiness import ReadinessWatch, Verdict
 from headroom.analysis.failures.recovery import RecoveryWatch
 from headroom.analysis.failures.report import Failure
 from headroom.analysis.failures.terminations import TerminationWatch
-from headroom.analysis.failures.trail import RecentSamples
+from headroom.analysis.failures.trail import RecentSamples, was_tight
 from headroom.analysis.failures.volumes import VolumeWatch
 from headroom.analysis.growth.diagnosis import Growth
 from headroom.config.failures import Readiness
@@ -124,7 +124,12 @@ class FailureAnalysis:
     def _is_anothers_to_alert_on(self, failure: Failure) -> bool:
         """A sidecar and the DaemonSet see the same kills and the same disk, but not the same logs."""
         pool = self._recent.last_reading(failure.pool)
-        return bool(pool and pool.alerted_by in ("daemonset", "sidecar") and failure.basis != "log")
+        if not pool or failure.basis == "log":
+            return False
+        if pool.alerted_by == "sidecar" and failure.basis == "kernel":
+            # A container's counter goes with it, so a sidecar is sure only if it saw memory run low.
+            return bool(failure.usage and was_tight(failure.usage))
+        return pool.alerted_by in ("daemonset", "sidecar")
 
     def _restore_previous_run(self, snapshot: Snapshot) -> Iterator[Failure]:
         """On the first call, load the previous run's reports, and yield those to be logged now."""

@@ -39,5 +39,6 @@ def _stated_limit(size: int) -> int | None:
 
     That is a disk less a percentage of it, so unlike a limit it is no round number.
     """
-    is_allocatable = size > GIB and size % MIB and size % 10**6
+    is_decimal_gib = abs(size - round(size / GIB, 2) * GIB) <= 1  # Such as 1.2Gi.
+    is_allocatable = size > GIB and size % MIB and size % 10**6 and not is_decimal_gib
     return size if size and not is_allocatable else None

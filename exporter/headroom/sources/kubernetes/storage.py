@@ -1,7 +1,6 @@
 """A pod's `ephemeral-storage` limit and its emptyDirs' `sizeLimit`s, as pools."""
 
 import os
-import re
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -21,13 +20,13 @@ from headroom.sources.kubernetes.containers import ContainerView, view_container
 from headroom.sources.kubernetes.writable_layer import WritableLayer
 from headroom.sources.procfs import EXITED
 from headroom.sources.volumes.budgets import CHANGE_SHARE, CPU_SHARE, HURRIED_CPU_SHARE, MIN_CHANGE_SHARE
+from headroom.sources.volumes.mounts import EMPTY_DIR
 from headroom.sources.volumes.tree_usage import UsageCount
 
 PERIOD_SECONDS = 1.0
 UNLIMITED_PERIOD_SECONDS = 5.0  # With no limit, the count only says whether this pod is what fills the node.
 GROWTH_SECONDS = 5 * MINUTE
 KEEP_LAYER_SECONDS = MINUTE
-_EMPTY_DIR = re.compile(r"/volumes/kubernetes\.io~empty-dir/([^/]+)(/.*)?$")
 
 
 @dataclass(frozen=True, slots=True)
@@ -149,7 +148,7 @@ class PodStorageSource(Source):
     def _count_container(self, view: ContainerView, known: dict[str, _Part], now: float) -> dict[str, _Part]:
         parts: dict[str, _Part] = {}
         for mount in sorted(view.mounts, key=lambda mount: len(mount.root)):
-            match = _EMPTY_DIR.search(mount.root)
+            match = EMPTY_DIR.search(mount.root)
             # A subPath adds nothing to a volume that is mounted whole.
             if match and not any(f"{mount.root}/".startswith(f"{root}/") for root in (*known, *parts)):
                 used = (
@@ -203,7 +202,7 @@ class PodStorageSource(Source):
         for view in (view for view in views if view.pids or view.is_own):
             pools: dict[str, tuple[PoolId, ...]] = {"/": total}
             for mount in view.mounts:
-                if match := _EMPTY_DIR.search(mount.root):
+                if match := EMPTY_DIR.search(mount.root):
                     pools[mount.point] = (*total, self._pool_id(match[1]))
             yield MountLimits(view.pids, pools)
 

@@ -4,13 +4,14 @@ import math
 import os
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 from headroom.config.volumes import Budget
 from headroom.core.pools import Pool, PoolId
 from headroom.core.snapshot import Snapshot
 from headroom.core.text import printable
 from headroom.sources.base import Reading, Source
-from headroom.sources.volumes.mounts import BUDGET_PREFIX
+from headroom.sources.volumes.mounts import BUDGET_PREFIX, EMPTY_DIR, parse_mountinfo, read_mountinfo
 from headroom.sources.volumes.tree_usage import UsageCount
 
 CPU_SHARE = 0.02
@@ -26,9 +27,12 @@ class BudgetSource(Source):
 
     deadline = 120.0
 
-    def __init__(self, budget: Budget, patience_seconds: float = math.inf, in_pod: bool = False) -> None:
-        self._in_pod = in_pod
+    def __init__(
+        self, budget: Budget, patience_seconds: float = math.inf, pod_proc: Path | None = None
+    ) -> None:
+        """`pod_proc` is /proc, if headroom is in a pod."""
         self._path = os.path.abspath(budget.path)
+        self._is_size_limit = pod_proc is not None and _is_empty_dir(self._path, pod_proc)
         self._size = int(budget.size)
         self.name = BUDGET_PREFIX + printable(self._path)
         self._id = PoolId("volume", self.name)
@@ -67,9 +71,9 @@ class BudgetSource(Source):
             self._size,
             used,
             max(0, self._size - used),
-            info={"path": self._path} | ({"eviction": "sizeLimit"} if self._in_pod else {}),
+            info={"path": self._path} | ({"eviction": "sizeLimit"} if self._is_size_limit else {}),
             budget_directory=printable(self._path),
-            eviction="sizeLimit" if self._in_pod else None,
+            eviction="sizeLimit" if self._is_size_limit else None,
         )
         if self.period <= SLOW_PERIOD_SECONDS:
             return Reading(pools=[pool])
@@ -121,3 +125,9 @@ def _filesystem_used(path: str) -> int:
 def disk_usage(top: str) -> int:
     """Allocated bytes, as the kubelet counts them: a hard-linked file once, and no other filesystem."""
     return UsageCount(top).finish()
+
+
+def _is_empty_dir(path: str, proc: Path) -> bool:
+    """The kubelet evicts for no other directory, so a budget on a claim is only the user's own."""
+    mounts = parse_mountinfo(read_mountinfo(proc / "self/mountinfo"))
+    return any(mount.point == path and EMPTY_DIR.search(mount.root) for mount in mounts)

@@ -15,6 +15,7 @@ from headroom.sources.base import SourceError
 
 BUDGET_PREFIX = "budget:"
 MAX_MOUNTS = 20_000
+EMPTY_DIR = re.compile(r"/volumes/kubernetes\.io~empty-dir/([^/]+)(/.*)?$")  # In a mount's root.
 _LAYER_OPTIONS = re.compile(rb",(?:lower|upper|work|data)dir\+?=[^,\n ]*")
 _OCTAL_ESCAPE = re.compile(rb"\\([0-3][0-7]{2})")
 
