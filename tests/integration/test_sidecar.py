@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 
 import psutil
@@ -9,6 +10,7 @@ import pytest
 
 from headroom.core.units import MIB
 from rigs.daemon import headroom, http_get
+from rigs.model_files import decoder_config, write_decoder
 from rigs.waiting import free_port
 
 pytestmark = pytest.mark.extended
@@ -107,6 +109,11 @@ def test_a_nodes_disk_pages_from_the_daemonset_alone_for_as_long_as_that_is_hear
     doctor = headroom("doctor", "--only", "kubelet", "--config", sidecar.config_file, prefix=namespace.prefix)
     said = " ".join(doctor.stdout.split())
     assert f"volume {disk} runs to the kubelet's threshold, nodefs.available < 20.0 MiB" in said
+
+    settings = {"HEADROOM_CONFIG": str(sidecar.config_file), "HEADROOM_RESERVE": "5%"}
+    write_decoder(model := tmp_path / "model", decoder_config())
+    check = headroom("check", model, "--copy-to", nodefs, env=settings, prefix=namespace.prefix)
+    assert re.search(f"volume {disk}: does not fit: .* has 0 B", check.stdout), check.stdout
 
     daemonset.stop()
 

@@ -230,6 +230,8 @@ def sample_once(config: Config) -> Snapshot:
     """Take one snapshot, for commands that need no more. Waits for slow sources until they count as down."""
     sampler = Sampler(pool_sources(config), Clock())
     try:
-        return sampler.sample(patience=Source.deadline + 0.1)
+        if config.pod.daemonset_url:  # The thresholds that it answers with apply from the next sample.
+            sampler.sample(patience=Source.deadline + 0.1)
+        return sampler.sample(patience=Source.deadline + 0.1, everything=True)
     finally:
         sampler.close()

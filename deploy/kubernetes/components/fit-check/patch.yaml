@@ -23,6 +23,7 @@ spec:
             - {name: LD_LIBRARY_PATH, value: /usr/local/nvidia/lib64} # Where GKE mounts NVML.
             - {name: HEADROOM_POD_ENABLED, value: "true"}
             - {name: HEADROOM_RESERVE, value: 15%} # A download must stop short of the kubelet's threshold.
+            - {name: HEADROOM_POD_DAEMONSET_URL, value: "http://headroom-node.headroom.svc:9849"} # It knows the real one.
           terminationMessagePolicy: FallbackToLogsOnError # The verdict shows in `kubectl describe pod`.
           resources:
             limits: {memory: 512Mi}
