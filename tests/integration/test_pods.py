@@ -13,7 +13,7 @@ from rigs.kubernetes import chart, example, only, pod_of
 from rigs.neuron import NeuronSysfs
 from rigs.nvml import Gpu, Nvml
 
-pytestmark = [pytest.mark.extended, pytest.mark.timeout(600), pytest.mark.xdist_group("pods")]
+pytestmark = [pytest.mark.extended, pytest.mark.timeout(1800), pytest.mark.xdist_group("pods")]
 only_version_2 = pytest.mark.parametrize("guest", [2], ids=["v2"], indirect=True, scope="module")
 
 LIMIT = 200 * MIB
@@ -84,7 +84,7 @@ def assert_reports_a_kill(guest, daemon, worker):
 
     (guest.exchange / "leaking").touch()
     try:
-        [failure] = daemon.wait_for(kills, "the kill's report", 120)
+        [failure] = daemon.wait_for(kills, "the kill's report")
     finally:
         (guest.exchange / "leaking").unlink()
     assert (failure["worker"], failure["usage"]["limit"]) == (worker, LIMIT)
@@ -154,7 +154,7 @@ def test_the_daemonset_labels_each_pod_and_forgets_it(guest, pods, gpus):
         return {line.split("{")[0] for line in daemon.get("/metrics")[1].splitlines() if "chat-0" in line}
 
     aftermath = {"headroom_alert_firing", "headroom_last_failure_timestamp_seconds"}
-    daemon.wait_for(lambda: names_of_its_series() == aftermath, "the pod's other series to go", 60)
+    daemon.wait_for(lambda: names_of_its_series() == aftermath, "the pod's other series to go")
 
 
 @only_version_2
@@ -208,7 +208,7 @@ def test_files_left_in_memory_count_against_the_next_container_and_its_crash_loo
             < LIMIT - used(sidecar, "vllm-server") - 20 * MIB
         )
         (guest.exchange / "leaking").touch()
-        sidecar.wait_for(lambda kills=kills: len(reports(sidecar, "host_oom")) == kills, "the kill", 120)
+        sidecar.wait_for(lambda kills=kills: len(reports(sidecar, "host_oom")) == kills, "the kill")
         (guest.exchange / "leaking").unlink()
         assert sidecar.metric("headroom_failures_total", cause="host_oom") == kills  # Of two processes each.
     (guest.exchange / "forking").unlink()

@@ -56,7 +56,7 @@ class GuestDaemon(RunningDaemon):
     def _has_ended(self):
         return self.job.with_suffix(".status").exists()
 
-    def wait_for(self, condition, what="the condition", timeout=180):
+    def wait_for(self, condition, what="the condition", timeout=480):
         """Slowly, since each answer takes from the guest's one emulated processor."""
         return super().wait_for(lambda: condition() or time.sleep(0.7), what, timeout)
 
