@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -12,9 +13,10 @@ import yaml
 from headroom import __version__
 from headroom.config.load import load_config
 from headroom.core.units import GIB
+from rigs.daemon import HEADROOM, ISOLATED, http_get
 from rigs.kubernetes import CHART, DEPLOY, Cluster, chart, example, kustomize, only, pod_of, try_chart
 from rigs.model_files import decoder_config, write_decoder
-from rigs.waiting import wait_for
+from rigs.waiting import free_port, wait_for
 
 pytestmark = [pytest.mark.extended, pytest.mark.xdist_group("kube-apiserver")]
 
@@ -79,6 +81,35 @@ def test_components_change_only_labelled_workloads(cluster, tmp_path):
     added = {item["name"]: item for item in pod["spec"]["initContainers"]}
     assert set(added) == {"fit-check", "headroom"}
     assert monitor["podMetricsEndpoints"][0]["port"] == added["headroom"]["ports"][0]["name"]
+
+
+def test_the_probe_is_answered_whatever_args_a_user_gives_the_sidecar(tmp_path):
+    patch = [{"name": "headroom", "args": ["serve", "--interval=2s"]}]
+    workload = {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "vllm"}}
+    overlay = {
+        "resources": [os.path.relpath(DEPLOY / "kubernetes/examples/vllm", tmp_path)],
+        "patches": [
+            {"patch": yaml.dump(workload | {"spec": {"template": {"spec": {"initContainers": patch}}}})}
+        ],
+    }
+    (tmp_path / "kustomization.yaml").write_text(yaml.dump(overlay))
+    sidecar = container(kustomize(tmp_path), "headroom")
+    shipped, port = str(sidecar["readinessProbe"]["httpGet"]["port"]), str(free_port())
+    _, *words = (word.replace(shipped, port) for word in sidecar["command"] + sidecar["args"])
+    log = tmp_path / "log"
+
+    with (
+        log.open("w") as output,
+        subprocess.Popen(
+            [*HEADROOM, *words, "--listen=127.0.0.1:0"], env=os.environ | ISOLATED, stderr=output
+        ) as process,
+    ):
+        try:
+            wait_for(lambda: "listening on" in log.read_text(), "the daemon", explain=log.read_text)
+            assert http_get(f"http://127.0.0.1:{port}/readyz")[0] == 200
+        finally:
+            process.terminate()
+    assert "bad settings" not in log.read_text()
 
 
 @pytest.mark.parametrize("name", LEVELS)
@@ -168,6 +199,45 @@ def test_helm_installs_everything_and_the_pod_needs_the_privileged_level(cluster
     assert only(stored, "PodMonitor")["spec"]["selector"]["matchLabels"] == pod["metadata"]["labels"]
     cluster.create(namespace, pod)
     assert "hostPID=true" in cluster.try_create(cluster.namespace("baseline"), pod).stderr
+
+
+def test_a_second_release_shares_the_service_that_sidecars_ask(cluster):
+    namespace = cluster.namespace("privileged")
+
+    def helm(verb, release):
+        done = cluster.helm(
+            verb, release, CHART, "-n", namespace, "--set", "image.repository=localhost/headroom"
+        )
+        assert done.returncode == 0, done.stderr
+
+    helm("install", "first")
+    helm("install", "second")
+    helm("upgrade", "first")
+
+    stored = json.loads(cluster.kubectl("get", "service,daemonset", "-n", namespace, "-o", "json").stdout)[
+        "items"
+    ]
+    selector = only(stored, "Service")["spec"]["selector"]
+    pods = [pod_of(item) for item in stored if item["kind"] == "DaemonSet"]
+    assert [selector.items() <= pod["metadata"]["labels"].items() for pod in pods] == [True, True]
+
+
+@pytest.mark.parametrize("api", [False, True])
+def test_the_chart_renders_with_the_first_releases_values(tmp_path, api):
+    """`helm upgrade --reuse-values` takes those in place of the chart's own defaults."""
+    values = yaml.safe_load((CHART / "values.yaml").read_text())
+    for added in ("api", "sidecars", "reserve", "evictionHard"):
+        del values[added]
+    shutil.copytree(CHART, tmp_path / "chart")
+    (tmp_path / "chart/values.yaml").write_text(yaml.dump(values))
+
+    objects = chart(tmp_path / "chart", **({"api": {"enabled": True}} if api else {}))
+
+    pod = pod_of(only(objects, "DaemonSet"))["spec"]
+    assert pod["automountServiceAccountToken"] is api
+    if api:
+        assert {"name": "HEADROOM_NODE_API_EVENTS", "value": "true"} in pod["containers"][0]["env"]
+        assert ["events"] in [rule["resources"] for rule in only(objects, "ClusterRole")["rules"]]
 
 
 def test_the_charts_other_values_are_accepted(cluster, tmp_path):

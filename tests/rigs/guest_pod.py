@@ -104,9 +104,8 @@ class GuestPod:
             {"HEADROOM_POD_DAEMONSET_URL": ""} | environment | {"HEADROOM_LISTEN": f"0.0.0.0:{port}"}
         )
         container = self.container("headroom")
-        job = self._start(
-            container, ["headroom", *container.get("args", ["serve"])], HEADROOM_IMAGE_USER, environment
-        )
+        argv = container.get("command", []) + container.get("args", [])
+        job = self._start(container, argv or ["headroom", "serve"], HEADROOM_IMAGE_USER, environment)
         return ContainerDaemon(job, port)
 
     def delete(self):

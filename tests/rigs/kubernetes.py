@@ -32,13 +32,13 @@ def example(name):
     return kustomize(DEPLOY / "kubernetes/examples" / name)
 
 
-def try_chart(**values):
+def try_chart(folder=CHART, /, **values):
     values = {"image": {"repository": "localhost/headroom"}} | values
-    return _run("helm", "template", "headroom", CHART, "-n", "watch", "-f", "-", stdin=json.dumps(values))
+    return _run("helm", "template", "headroom", folder, "-n", "watch", "-f", "-", stdin=json.dumps(values))
 
 
-def chart(**values):
-    return _objects(try_chart(**values))
+def chart(folder=CHART, /, **values):
+    return _objects(try_chart(folder, **values))
 
 
 def only(objects, kind):

@@ -20,3 +20,10 @@ labels:
   {{- toYaml . | nindent 2 }}
   {{- end }}
 {{- end }}
+
+{{/* `helm upgrade --reuse-values` has no default for a value that the installed release lacked. */}}
+{{- define "headroom.api" -}}
+{{- $api := .Values.api | default dict -}}
+enabled: {{ dig "enabled" false $api }}
+events: {{ dig "events" true $api }}
+{{- end }}

@@ -1,3 +1,4 @@
+{{- $api := include "headroom.api" . | fromYaml -}}
 {{- if and .Values.webConfig.tls (not .Values.webConfig.secretName) }}
 {{- fail "webConfig.tls needs webConfig.secretName" }}
 {{- end }}
@@ -29,8 +30,8 @@ spec:
         {{- end }}
     spec:
       hostPID: true
-      automountServiceAccountToken: {{ .Values.api.enabled }}
-      {{- if .Values.api.enabled }}
+      automountServiceAccountToken: {{ $api.enabled }}
+      {{- if $api.enabled }}
       serviceAccountName: {{ include "headroom.name" . }}
       {{- end }}
       enableServiceLinks: false
@@ -49,15 +50,15 @@ spec:
             {{- with .Values.reserve }}
             - {name: HEADROOM_RESERVE, value: {{ quote . }}}
             {{- end }}
-            {{- with .Values.sidecars.containerName }}
+            {{- with (.Values.sidecars).containerName }}
             - {name: HEADROOM_NODE_SIDECAR, value: {{ quote . }}}
             {{- end }}
             {{- with .Values.evictionHard }}
             - {name: HEADROOM_NODE_EVICTION_HARD, value: {{ toJson . | quote }}}
             {{- end }}
-            {{- if .Values.api.enabled }}
+            {{- if $api.enabled }}
             - {name: HEADROOM_NODE_API_ENABLED, value: "true"}
-            - {name: HEADROOM_NODE_API_EVENTS, value: {{ quote .Values.api.events }}}
+            - {name: HEADROOM_NODE_API_EVENTS, value: {{ quote $api.events }}}
             # A pod's files cannot be counted without looking into its containers.
             - {name: HEADROOM_NODE_API_LIMITS, value: {{ quote .Values.inspectServers }}}
             {{- end }}

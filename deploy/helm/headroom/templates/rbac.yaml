@@ -1,4 +1,5 @@
-{{- if .Values.api.enabled }}
+{{- $api := include "headroom.api" . | fromYaml -}}
+{{- if $api.enabled }}
 {{- /* Cluster-wide names carry the namespace, so that two releases do not collide. */}}
 {{- $role := printf "%s:%s" (include "headroom.name" .) .Release.Namespace }}
 apiVersion: v1
@@ -15,7 +16,7 @@ metadata:
     {{- include "headroom.selector" . | nindent 4 }}
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
-  {{- if .Values.api.events }}
+  {{- if $api.events }}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
   {{- end }}
 ---

@@ -1,4 +1,7 @@
-{{- with .Values.sidecars.serviceName }}
+{{- with (.Values.sidecars).serviceName }}
+{{- /* Releases in one namespace share it, and the first owns it. */}}
+{{- $existing := lookup "v1" "Service" $.Release.Namespace . }}
+{{- if eq $.Release.Name (dig "metadata" "annotations" "meta.helm.sh/release-name" $.Release.Name $existing) }}
 # Sidecars ask it whether their node's disk and memory are watched, and where the kubelet evicts.
 apiVersion: v1
 kind: Service
@@ -10,7 +13,8 @@ metadata:
 spec:
   internalTrafficPolicy: Local
   selector:
-    {{- include "headroom.selector" $ | nindent 4 }}
+    app.kubernetes.io/name: headroom
   ports:
     - {name: http, port: 9849, targetPort: metrics}
+{{- end }}
 {{- end }}

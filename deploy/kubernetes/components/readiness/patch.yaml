@@ -7,7 +7,8 @@ spec:
     spec:
       initContainers:
         - name: headroom
-          args: [sidecar, --ready-port=9850] # Unlike the daemon's own port, it answers whatever befalls the daemon.
+          # Unlike the daemon's own port, this one answers whatever befalls the daemon.
+          command: [headroom, sidecar, --ready-port=9850]
           readinessProbe:
             httpGet: {path: /readyz, port: 9850}
             periodSeconds: 3

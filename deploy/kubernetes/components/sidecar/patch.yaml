@@ -13,7 +13,8 @@ spec:
         - name: headroom
           image: localhost/headroom # Replace it with yours, under `images`.
           restartPolicy: Always # A native sidecar: it starts before the server and stops after it.
-          args: [sidecar] # Unlike `serve`, it outlives a bad setting or a crash, which would make the pod unready.
+          # Unlike `serve`, it outlives a bad setting or a crash, which would make the pod unready.
+          command: [headroom, sidecar] # Flags of your own go in `args`.
           env:
             - {name: HEADROOM_POD_ENABLED, value: "true"}
             # Where the kubelet evicts by default, if images and pods share a disk. The DaemonSet knows better.

@@ -86,6 +86,8 @@ class _Supervisor:
 def supervise(words: Sequence[str]) -> int:
     """Run until TERM or INT."""
     port, flags = _take_ready_port(words)
+    if flags[:1] == ["serve"]:  # A container's `args` that were written for the image's own entry point.
+        del flags[0]
     supervisor = _Supervisor(flags)
     if port is not None:
         try:
