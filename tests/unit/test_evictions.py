@@ -6,6 +6,8 @@ import pytest
 
 from headroom.analysis.assessment import Analysis
 from headroom.analysis.failures.analysis import FailureAnalysis
+from headroom.analysis.fit.demands import disk_demands
+from headroom.analysis.remedies.fit import disk_remedies
 from headroom.config.failures import Readiness
 from headroom.config.load import load_config
 from headroom.config.node import Node
@@ -21,7 +23,7 @@ from headroom.core.facts.kubernetes import (
     WatchedBySidecar,
 )
 from headroom.core.facts.memory import OomKills
-from headroom.core.facts.models import Room
+from headroom.core.facts.models import Room, Write
 from headroom.core.facts.volumes import MountTable
 from headroom.core.pods import PodContainer, PodName
 from headroom.core.pools import ALL_PODS, HOST_MEMORY, WORKING_SET, Pool, PoolId
@@ -165,6 +167,25 @@ def test_a_budget_in_a_pod_is_a_size_limit_only_on_an_empty_dir(tmp_path, root, 
     source = BudgetSource(Budget(path=tmp_path, size=MIB), pod_proc=tmp_path)
 
     assert [pool.eviction for pool in source.read(Snapshot(0)).pools] == [expected]
+
+
+@pytest.mark.parametrize(
+    ("pool", "words"),
+    [
+        (DISK, "Free 13.1 GiB on node:/, whose room ends at the kubelet's imagefs.available threshold."),
+        (CACHE, "sizeLimit of pod:emptyDir/cache by 6.04 GiB, and any ephemeral-storage limit with it"),
+    ],
+    ids=["a disk 3 GiB past its threshold", "a sizeLimit"],
+)
+def test_the_remedy_for_a_download_of_10_gib_reaches_past_the_kubelets_limits(pool, words):
+    place = Place(IN_POD)
+    place.set(DISK, 100 * GIB, 88 * GIB)
+    place.set(CACHE, 4 * GIB, 0, eviction="sizeLimit", budget_directory="/cache")
+    write = Write("download", "/cache", 10 * GIB, Room.of(place.tick().snapshot.pools[pool]))
+
+    [remedy] = disk_remedies(list(disk_demands([write])), [write], ())
+
+    assert words in remedy
 
 
 def test_a_size_limit_is_an_eviction_and_counts_once():

@@ -71,6 +71,22 @@ def general_remedy(signal: str | None) -> str:
     return "`kubectl describe node` shows what the node was short of."
 
 
+def room_for_a_model(pool: str, signal: str, short: str) -> str:
+    """For a download that no write would fail, but that the kubelet would evict the pod for."""
+    if signal == "sizeLimit":
+        change = f"Raise the sizeLimit of {pool} by {short}, and any ephemeral-storage limit with it"
+    elif signal == "ephemeral-storage":
+        change = (
+            f"Raise the ephemeral-storage limit by {short}, and any sizeLimit that the files count against"
+        )
+    else:
+        return (
+            f"Free {short} on {pool}, whose room ends at the kubelet's {signal} threshold. "
+            f"Or put the files on {_CLAIM}."
+        )
+    return f"{change}, if the node's disk has that room. Or put the files on {_CLAIM}."
+
+
 def _quantity(size: float) -> str:
     return f"{math.ceil(size / GIB)}Gi" if size > 2 * GIB else f"{math.ceil(size / (64 * MIB)) * 64}Mi"
 

@@ -10,6 +10,7 @@ from headroom.analysis.fit.cache import batch_limits, context_tokens
 from headroom.analysis.fit.demands import MISSING_DEVICE, host_need, memory_demands, placement, uses_device
 from headroom.analysis.fit.ggml_host import checkpoints_bytes
 from headroom.analysis.fit.plan import Demand, Machine, Verdict, worst
+from headroom.analysis.remedies.evictions import room_for_a_model
 from headroom.core.facts.models import Room, Write
 from headroom.core.launch import Dtype, Plan
 from headroom.core.pools import PoolId
@@ -339,7 +340,9 @@ def disk_remedies(demands: Sequence[Demand], writes: Sequence[Write], volumes: S
 
 
 def _make_room(demand: Demand, volume: Room | None) -> str:
-    short = format_size(_round_up(demand.shortfall))
+    short = format_size(_round_up(demand.shortfall + (volume.into_reserve if volume else 0)))
+    if volume and volume.eviction:
+        return room_for_a_model(str(demand.pool), volume.eviction, short)
     if volume and demand.shortfall > volume.capacity - volume.available:
         capacity = format_size(volume.capacity)
         return f"Grow {demand.pool} by {short}: at {capacity}, it is too small even when empty."

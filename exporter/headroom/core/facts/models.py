@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from headroom.core.launch import Launch
-from headroom.core.pools import Pool, PoolId
+from headroom.core.pools import EvictionSignal, Pool, PoolId
 from headroom.core.units import format_size
 from headroom.core.weights import Model
 
@@ -29,10 +29,15 @@ class Room:
     pool: PoolId
     capacity: int
     available: int
+    eviction: EvictionSignal | None = None  # As in `Pool`.
+    into_reserve: int = 0  # What must be freed before any is available.
 
     @classmethod
     def of(cls, pool: Pool) -> "Room":
-        return cls(pool.id, pool.capacity, 0 if pool.read_only else pool.available)
+        into_reserve = max(0, (pool.reserve or 0) - (pool.free or 0))
+        return cls(
+            pool.id, pool.capacity, 0 if pool.read_only else pool.available, pool.eviction, into_reserve
+        )
 
 
 @dataclass(frozen=True, slots=True)
