@@ -63,6 +63,8 @@ def pods(guest):
         return created[-1]
 
     yield create
+    for order in ("leaking", "forking", "starved"):  # Left by a test that failed.
+        (guest.exchange / order).unlink(missing_ok=True)
     for pod in created:
         pod.delete()
 

@@ -1,6 +1,7 @@
 """Cgroups, memory hogs and headroom itself, inside a guest."""
 
 import time
+from contextlib import suppress
 
 from rigs.daemon import RunningDaemon
 from rigs.waiting import wait_for
@@ -58,7 +59,12 @@ class GuestDaemon(RunningDaemon):
 
     def wait_for(self, condition, what="the condition", timeout=480):
         """Slowly, since each answer takes from the guest's one emulated processor."""
-        return super().wait_for(lambda: condition() or time.sleep(0.7), what, timeout)
+
+        def is_met():
+            with suppress(TimeoutError):
+                return condition() or time.sleep(0.7)
+
+        return super().wait_for(is_met, what, timeout)
 
     def pool(self, kind, name):
         pools = self.status()["pools"]

@@ -7,7 +7,9 @@ terms. Every image is the guest's own root, and the network is the guest's. Ther
 import hashlib
 import json
 import os
+import re
 import shlex
+import subprocess
 import sys
 from functools import reduce
 from pathlib import Path
@@ -32,6 +34,15 @@ def prepare_node(guest):
     needed = (Path(sys.executable), Path(sys.executable).resolve(), Path(headroom.__file__))
     folders = sorted({str(parent) for path in needed for parent in path.parents})
     guest.run(f"set -e; chmod o+rx {shlex.join(folders)}; mkdir -p /var/log/containers")
+    # Cached outside any pod, as a pulled image is. A pod at its limit would otherwise drop its sidecar's
+    # code, and reading that back over 9p stalls it until after the kill.
+    guest.run(f"cat {shlex.join(_mapped_by_the_daemon())} > /dev/null")
+
+
+def _mapped_by_the_daemon():
+    script = "import headroom.tools.sidecar.watch; print(open('/proc/self/maps').read())"
+    maps = subprocess.check_output([sys.executable, "-c", script], text=True)
+    return sorted(set(re.findall(r" (/.*)", maps)))
 
 
 def _mount(kind, destination, *options, source=None):
