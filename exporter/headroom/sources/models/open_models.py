@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from headroom.core.units import MIB, MINUTE
 from headroom.core.workers import Worker
@@ -26,54 +27,72 @@ MAX_DESCRIPTORS = 1024
 # The Hub's cache links each file's name to a blob, and the kernel gives the blob's path.
 _HUB_BLOB = re.compile(r"(.*/models--[^/]+)/blobs/[0-9a-f]{40,64}")
 _ANY_BIN = re.compile(r"(?!.*model).*\.bin")  # Such as an index, a data set or a browser's snapshot.
+# The start of a mapped library's name that shows a process to run models, or to use an accelerator.
+_RUNTIME = re.compile(
+    rb"/(?:lib(?:torch|tensorflow|onnxruntime|openvino|ggml|llama|ctranslate2|paddle|mxnet|nvinfer|jax"
+    rb"|cuda|amdhip|nrt|tpu|vulkan)|onnxruntime_pybind|xla_extension)[^/\n]*\.so"
+)
+
+
+class OpenModel(NamedTuple):
+    path: str  # As the process sees it.
+    has_runtime: bool  # Without one, the process may only be copying, hashing or uploading the files.
 
 
 class OpenModels:
     """Remembers each process's model until it exits: most loaders close the files once they are read."""
 
     def __init__(self, proc: Path) -> None:
-        self.by_pid: dict[int, str] = {}  # A path as the process sees it.
+        self.by_pid: dict[int, OpenModel] = {}
         self._proc = proc
         self._looks: dict[int, tuple[float, int]] = {}  # When it was last looked at, and its RSS then.
 
     def update(self, workers: Sequence[Worker], wanted: Sequence[Worker]) -> bool:
-        """Look at those of `wanted` that are due. Return whether a model has been found."""
+        """Look at those of `wanted` that are due. Return whether anything new has been found."""
         alive = {worker.pid for worker in workers}
-        self.by_pid = {pid: path for pid, path in self.by_pid.items() if pid in alive}
+        self.by_pid = {pid: model for pid, model in self.by_pid.items() if pid in alive}
         self._looks = {pid: look for pid, look in self._looks.items() if pid in alive}
-        now, known = time.monotonic(), len(self.by_pid)
+        now, is_new = time.monotonic(), False
         due = (worker for worker in wanted if self._is_due(worker, now))
         for worker in sorted(due, key=self._last_look)[:MAX_LOOKS]:
             self._looks[worker.pid] = now, worker.rss
-            if path := open_model(self._proc, worker.pid):
-                self.by_pid[worker.pid] = path
-        return len(self.by_pid) > known
+            if (model := open_model(self._proc, worker.pid)) and model != self.by_pid.get(worker.pid):
+                self.by_pid[worker.pid], is_new = model, True
+        return is_new
 
     def _last_look(self, worker: Worker) -> tuple[float, int]:
         return self._looks.get(worker.pid, (-math.inf, -worker.rss))
 
     def _is_due(self, worker: Worker, now: float) -> bool:
-        if worker.rss < LEAST_RSS_BYTES or worker.launcher or worker.helpers_of or worker.pid in self.by_pid:
+        if worker.rss < LEAST_RSS_BYTES or worker.launcher or worker.helpers_of:
+            return False
+        if (model := self.by_pid.get(worker.pid)) and model.has_runtime:
             return False
         then, rss = self._last_look(worker)
         return now - then >= (LOOK_SECONDS if abs(worker.rss - rss) > rss / 20 else IDLE_LOOK_SECONDS)
 
 
-def open_model(proc: Path, pid: int) -> str | None:
+def open_model(proc: Path, pid: int) -> OpenModel | None:
     """The model with the largest file that the process reads. None too if the process is hidden."""
     files: list[tuple[int, str]] = []
+    maps = b""
     with suppress(OSError):
-        files += mapped_weights(procfs.read_bytes(f"{proc}/{pid}/maps", MAX_MAPS_BYTES))
+        maps = procfs.read_bytes(f"{proc}/{pid}/maps", MAX_MAPS_BYTES)
+        files += mapped_weights(maps)
     with suppress(OSError):
         files += _held_weights(f"{proc}/{pid}/fd")
     size, path = max(files, default=(0, ""))
     if size < LEAST_WEIGHTS_BYTES:
         return None
+    return OpenModel(_model_of(path, f"{proc}/{pid}/root"), bool(_RUNTIME.search(maps)))
+
+
+def _model_of(path: str, root: str) -> str:
     if blob := _HUB_BLOB.fullmatch(path):
         return blob[1]
     folder = os.path.dirname(path)
     is_checkpoint = format_of(path) in ("safetensors", "pytorch")
-    return folder if is_checkpoint and os.path.exists(f"{proc}/{pid}/root{folder}/{CONFIGURATION}") else path
+    return folder if is_checkpoint and os.path.exists(f"{root}{folder}/{CONFIGURATION}") else path
 
 
 def mapped_weights(maps: bytes) -> Iterator[tuple[int, str]]:

@@ -14,6 +14,7 @@ from headroom.core.workers import Worker
 from headroom.servers.registry import SERVERS, read_launch
 from headroom.servers.settings import Settings
 from headroom.sources import procfs
+from headroom.sources.models.open_models import OpenModel
 from headroom.sources.server_files import read_server_file
 from headroom.weights.local import HUB_ID, cache_folder, hub_cache
 
@@ -46,6 +47,7 @@ class RunningServer:
     visible_gpus: str | None = None
     note: str | None = None
     unrecognised: bool = False  # It is taken for a server only because it has a model open.
+    merely_open: str | None = None  # A model that it reads with nothing to run it: shown, but not judged.
 
     def at(self, path: str | Path) -> Place:
         return Place(os.path.normpath(os.path.join(self.home.path, path)), self.home.root, self.home.pid)
@@ -137,12 +139,17 @@ def _is_only_scaffolding(server: RunningServer, members: list[Worker]) -> bool:
     return all(worker.launcher or worker.helpers_of for worker in members)
 
 
-def _with_open_model(server: RunningServer, members: list[Worker], paths: Mapping[int, str]) -> RunningServer:
-    found = [paths[w.pid] for w in sorted(members, key=lambda w: -w.rss) if w.pid in paths]
-    if server.model or not found:
+def _with_open_model(
+    server: RunningServer, members: list[Worker], by_pid: Mapping[int, OpenModel]
+) -> RunningServer:
+    models = [by_pid[w.pid] for w in sorted(members, key=lambda w: -w.rss) if w.pid in by_pid]
+    if server.model or not models:
         return server
+    server = replace(server, unrecognised=members[0].unrecognised)
+    if not (found := [model.path for model in models if model.has_runtime]):
+        return replace(server, merely_open=models[0].path)
     launch = replace(server.launch, one_model=server.launch.one_model and len(set(found)) == 1)
-    return replace(server, model=server.at(found[0]), launch=launch, unrecognised=members[0].unrecognised)
+    return replace(server, model=server.at(found[0]), launch=launch)
 
 
 def _may_name_model(worker: Worker) -> bool:
@@ -151,9 +158,9 @@ def _may_name_model(worker: Worker) -> bool:
 
 
 def find_servers(
-    proc: Path, workers: Sequence[Worker], open_models: Mapping[int, str] | None = None
+    proc: Path, workers: Sequence[Worker], open_models: Mapping[int, OpenModel] | None = None
 ) -> list[RunningServer]:
-    """`open_models` are the paths of the models that processes have open, by PID."""
+    """`open_models` are the models that processes have open, by PID."""
     open_models = open_models or {}
     by_pid, by_name = {w.pid: w for w in workers}, {w.name: w for w in workers}
     first_named = next((w for w in workers if not (w.server or w.helpers_of or w.unrecognised)), None)

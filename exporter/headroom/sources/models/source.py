@@ -132,9 +132,14 @@ class ModelsSource(Source):
             size = sum(rss.get(pid, 0) for pid in server.started)
             return named, server.launch.plan.server not in _MAY_SERVE_NO_MODEL, server.model is not None, size
 
-        main, *others = sorted(self._servers, key=likelihood, reverse=True) or [_NO_SERVER]
-        if own and main.unrecognised and main.model and main.model.path != own.path:
-            main, others = _NO_SERVER, [main, *others]
+        def may_be_main(server: RunningServer) -> bool:
+            return not server.unrecognised or bool(
+                server.model and (not own or server.model.path == own.path)
+            )
+
+        ranked = sorted(self._servers, key=likelihood, reverse=True)
+        main = next(filter(may_be_main, ranked), _NO_SERVER)
+        others = [server for server in ranked if server is not main]
         main = replace(main, model=own or main.model, launch=_configured(main.launch, config))
         candidates = [(server, [server.model] if server.model else []) for server in (main, *others)]
         if not any(places for _, places in candidates):
@@ -143,7 +148,7 @@ class ModelsSource(Source):
         return [
             (s, places)
             for s, places in candidates
-            if places or s.launch.plan.server or s.launch.workers_stated
+            if places or s.merely_open or s.launch.plan.server or s.launch.workers_stated
         ]
 
     def _keys_to_follow(self, server: RunningServer, places: list[Place]) -> Iterator[ModelKey]:
@@ -184,6 +189,9 @@ class ModelsSource(Source):
             processes[pid] = LoadProcess(shared, server.is_young(pid), busy)
         launch = _with_unknowns(server.launch, self._config)
         load = Load(server.name, launch, processes, visible_gpus=server.visible_gpus)
+        if server.model is None and (path := server.merely_open):
+            reason = f"{path}: {server.name} has it open, but has no library that runs models"
+            return replace(load, path=path, problem=f"{reason}; to have it judged, name it with --model")
         if server.model is None or folder is None:
             return load
         writes = tuple(self._writes(server, server.model, folder, latest))
