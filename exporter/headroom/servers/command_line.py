@@ -66,6 +66,8 @@ def _file(argv: Sequence[str]) -> CommandLine:
 def _python_target(args: Sequence[str]) -> CommandLine:
     rest = iter(args)
     for arg in rest:
+        if arg == "-":  # The script is on standard input, and the rest are its arguments.
+            break
         if not arg.startswith("-"):
             return _file((arg, *rest))
         if option := _PYTHON_OPTION.fullmatch(arg):
