@@ -18,6 +18,7 @@ from headroom.sources.requests import inputs as request_inputs
 from headroom.sources.requests import probe as request_probe
 from headroom.sources.requests.source import RequestsSource
 from headroom.traffic.intake import RequestIntake
+from headroom.traffic.probe.exchange import Answer
 from headroom.traffic.totals import TrafficTotals
 from rigs import nginx
 from rigs.servers import Server, aiohttp_server, free_datagram_port
@@ -287,6 +288,22 @@ def test_probes_again_when_the_server_is_replaced_behind_its_port(tmp_path, monk
         wait_for(lambda: prober.read(running(3)).facts[0] is not first, "the second probe")
         prober.close()
     assert first.accepted == MIB
+
+
+@pytest.mark.parametrize(("status", "limits"), [(413, [5000]), (500, []), (None, [])])
+def test_only_a_refusal_that_blames_the_size_is_taken_for_the_limit(monkeypatch, status, limits):
+    def send(size, content_type):
+        return Answer(status if size > 5000 else 400)
+
+    monkeypatch.setattr(request_probe, "Sender", lambda *_: send)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}/embed"
+        prober = request_probe.Prober(url, RequestsConfig(), RequestIntake(TrafficTotals(5, 300)))
+        wait_for(lambda: prober.read(Snapshot(0)).notes != ["not probed yet"], "the probe")
+        reading = prober.read(Snapshot(0))
+        prober.close()
+    assert [fact.accepted for fact in reading.facts] == limits
+    assert limits or "above 5,000 bytes" in reading.notes[0]
 
 
 def test_the_daemons_probe_stays_well_within_free_memory(tmp_path):

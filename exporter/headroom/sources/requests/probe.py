@@ -130,10 +130,12 @@ class Prober(Source):
             return
         accepted = maximum if result.limit is None else result.limit
         notes = [f"no limit up to {format_size(maximum)}"] if result.limit is None else []
+        if result.size_refusal is False:
+            notes.append(f"bodies above {accepted:,} bytes get {result.rejection}")
         fact = ProbedLimit(endpoint_of(target.path), self.name, accepted, result.limit is not None)
-        # A server that never read the bodies has not shown that it would accept them. Nor are other
-        # words for the same error a limit to alert on.
-        is_unproved = (result.limit is None and result.caveat) or result.is_reworded
+        # A server that never read the bodies has not shown that it would accept them. Nor is an
+        # error that does not blame their size a limit to alert on.
+        is_unproved = (result.limit is None and result.caveat) or result.size_refusal is False
         facts = [] if is_unproved else [fact]
         if self._limit is not None and self._limit != accepted:
             self._intake.forget_limits()
