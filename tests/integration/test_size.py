@@ -73,7 +73,12 @@ def fleet_series():
         yield f"capacity_bytes{{{pool}}}", lambda hour: 8 * GIB
         yield f"suggested_max_workers{{{pool}}}", lambda hour, peak=peak: 8 - peak
         yield f'part_bytes{{{pool},part="mapped_files"}}', lambda hour: GIB
-        yield f"oom_kills_total{{{pool}}}", lambda hour, pod=pod: int(pod == "chat-0" and hour > 30)
+        yield f"oom_kills_total{{{pool}}}", lambda hour: int(hour > 30)
+        # Every host has run out, but only chat's own limit has too.
+        failed = 'last_failure_timestamp_seconds{{{},cause="host_oom"}}'.format
+        yield failed(f'{target},kind="host",pool="memory"'), lambda hour: 1
+        if pod == "chat-0":
+            yield failed(pool), lambda hour: 1
         yield f'peak_used_bytes{{{target},kind="host",pool="memory"}}', lambda hour: 20 * GIB
         yield f'peak_used_bytes{{{target},kind="cgroup",pool="headroom"}}', lambda hour: 40 * MIB
         yield f'peak_used_bytes{{{target},kind="gpu",pool="0"}}', lambda hour: 10 * GIB
@@ -107,6 +112,7 @@ def test_a_fleet_is_sized_by_workload(fleet):
     embed, chat = (pools[workload, "cgroup", "worker-0"] for workload in ("prod/embed", "prod/chat"))
     assert (embed["instances"], embed["peak_bytes"], embed["request_bytes"]) == (2, 4 * GIB, 5 * GIB)
     assert (embed["confidence"], embed["max_workers"]) == ("medium", 4)
+    assert embed["limit_bytes"] < 8 * GIB
     assert embed["observed_seconds"] == pytest.approx(2 * DAY, rel=0.05)
     assert (chat["limit_bytes"], chat["confidence"]) == (10 * GIB, "low")
     assert [pools[workload, "gpu", "0"]["smaller_gpu"] for workload in ("prod/embed", "prod/chat")] == [

@@ -13,7 +13,7 @@ from headroom.cli import main
 from headroom.config.schema import Config
 from headroom.config.thresholds import Thresholds
 from headroom.core.facts.memory import OomKills
-from headroom.core.pools import Pool, PoolId
+from headroom.core.pools import HOST_MEMORY, Pool, PoolId
 from headroom.core.snapshot import Snapshot
 from headroom.core.units import DAY, GIB, HOUR, MIB, parse_size
 from headroom.core.workers import Worker
@@ -218,3 +218,17 @@ def test_running_out_under_an_earlier_limit_is_no_reason_to_raise_this_one(tmp_p
 def test_a_selector_is_only_matchers(text):
     with pytest.raises(ValueError, match="label matchers"):
         parse_selector(text)
+
+
+@pytest.mark.parametrize(("host_gib", "is_raised"), [(0, False), (40, True)])
+def test_a_kill_for_the_hosts_shortage_does_not_raise_the_limit(host_gib, is_raised):
+    def snapshot(second):
+        left = (host_gib if second == 5 else 40) * GIB
+        pools = {
+            SERVER: Pool(SERVER, 16 * GIB, GIB, 15 * GIB),
+            HOST_MEMORY: Pool(HOST_MEMORY, 64 * GIB, 64 * GIB - left, left),
+        }
+        workers, kills = (Worker("w", None, 1, GIB, cgroup=SERVER),), OomKills(SERVER, int(second > 5))
+        return Snapshot(float(second), pools, workers=workers, facts=(kills,))
+
+    assert (sizes_after(map(snapshot, range(10)))["server"].limit_bytes > 16 * GIB) == is_raised

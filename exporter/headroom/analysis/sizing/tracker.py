@@ -1,6 +1,7 @@
 """Sizes the daemon's pools from their history, every so often."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from headroom.analysis.forecast.history import UsageHistory
@@ -28,6 +29,7 @@ SHORTEST_PERIOD_SECONDS = 2.0
 PERIOD_SHARE = 0.25  # Of the time watched.
 HELD_SECONDS = 5 * MINUTE  # Weights that are mapped for less were on their way to a device.
 IN_USE_RATIO = 0.1
+KILL_SAMPLES = 4  # The one that shows a kill, and those that led up to it.
 WHOLE_MACHINE = "This is the whole machine's RAM, with every other process."
 SUMMED_RSS = "This sums the RSS of the workers that have no limit, so pages that they share count in each."
 
@@ -67,6 +69,7 @@ class SizingAnalysis:
         self._preallocated_at: dict[PoolId, float] = {}  # Its peak outlasts the server.
         self._kills: dict[PoolId, int] = {}
         self._killed: dict[PoolId, tuple[float, int]] = {}  # When, and under what limit.
+        self._recent: deque[Mapping[PoolId, Pool]] = deque(maxlen=KILL_SAMPLES)
         self._started_at: float | None = None
         self._time = self._due_at = float("-inf")
 
@@ -102,12 +105,21 @@ class SizingAnalysis:
                 if pool_id not in self._mapped:
                     self._mapped[pool_id] = _KeptMapped(snapshot.time, size)
                 self._mapped[pool_id].add(snapshot.time, size)
+        self._recent.append(snapshot.pools)
         for kills in snapshot.facts_of(OomKills):
             is_new = kills.count > self._kills.get(kills.pool, kills.count)
-            if is_new and kills.pool.kind == "cgroup" and kills.pool in snapshot.pools:
+            if is_new and kills.pool.kind == "cgroup" and self._met_own_limit(kills.pool):
                 self._killed[kills.pool] = snapshot.time, snapshot.pools[kills.pool].capacity
                 self._due_at = snapshot.time
             self._kills[kills.pool] = kills.count
+
+    def _met_own_limit(self, cgroup: PoolId) -> bool:
+        """A cgroup also counts the kills that a shortage on the host causes. The tighter one ran out."""
+        own, host = (
+            min((pools[pool].available for pools in self._recent if pool in pools), default=float("inf"))
+            for pool in (cgroup, HOST_MEMORY)
+        )
+        return cgroup in self._recent[-1] and own <= host
 
     def _forget_the_gone(self, snapshot: Snapshot) -> None:
         pools = snapshot.pools.keys() | snapshot.unknown_pools

@@ -159,9 +159,7 @@ class _Fleet:
         for key, seen_at in earlier.items():
             smaller = (time for capacity, time in seen_at.items() if capacity < pools[key].capacity[1])
             pools[key].resized_at = max(smaller, default=0.0)
-        # The window is doubled, since an increase needs a sample before it.
-        kills = self._range("oom_kills_total", "cgroup", steps=2)
-        for labels, points in self._each(f"max {_BY} (increase({kills})) > 0"):
+        for labels, points in self._each(f"max {_BY} ({self._kills_at_own_limit()})"):
             replicas = pools[_key(labels)]
             replicas.killed_at = max(replicas.killed_at or 0.0, points[-1][0] - self._span.step)
         mapped = self._range("part_bytes", whole=True, more='part="mapped_files"')
@@ -170,6 +168,18 @@ class _Fleet:
         ):
             replicas = pools[_key(labels)]
             replicas.mapped_bytes = max(replicas.mapped_bytes, points[-1][1])
+
+    def _kills_at_own_limit(self) -> str:
+        """A cgroup also counts the kills that a shortage on the host causes. The daemon says which it was."""
+        # The window is doubled, since an increase needs a sample before it.
+        kills = f"(increase({self._range('oom_kills_total', 'cgroup', steps=2)}) > 0)"
+        # Without the selector, whose labels the host's pool may lack.
+        host, own = (
+            f'last_over_time(headroom_last_failure_timestamp_seconds{{kind="{kind}",cause="host_oom"}}'
+            f"[{int(2000 * self._span.step) + 1}ms])"
+            for kind in ("host", "cgroup")
+        )
+        return f"({kills} unless on (instance) {host}) or ({kills} and on (instance, pool) {own})"
 
     def _add_workers(self, pools: defaultdict[PoolKey, _Replicas]) -> None:
         workers = f"last_over_time({self._range('worker_info', whole=True)})"
