@@ -56,6 +56,7 @@ def test_a_slow_leak_under_busy_traffic_warns_and_then_pages_in_time(pool):
     found = first_findings(lambda t: 100 + t / 20 + rng.randrange(40), 18_000, step=5, pool=pool)
     assert list(found)[:2] == ["HeadroomFillingUp", "HeadroomRunningOut"]
     finding, used = found["HeadroomRunningOut"]
+    assert f"{LIMIT - used} of 1,024 {pool.unit} available" in finding.description
     assert used < 0.95 * LIMIT
     assert finding.description.startswith(f"{pool.kind} {pool.name} runs out in about")
     assert f"of 1,024 {pool.unit} available" in finding.description

@@ -7,7 +7,7 @@ from headroom.alerts.catalogue.failures import FIRING_SECONDS
 from headroom.core.findings import Easing, Finding, has_room_again
 from headroom.core.pools import Pool
 from headroom.core.snapshot import Snapshot
-from headroom.core.units import format_amount
+from headroom.core.units import format_part
 
 _EASINGS: dict[Easing | None, str] = {
     "room_is_back": "the room is back",
@@ -151,5 +151,5 @@ def _describe_absence(finding: Finding, pool: Pool | None, eased: Easing | None)
         return None
     if pool is None:
         return f"This is no longer seen. Earlier: {finding.description}"
-    available, capacity = (format_amount(amount, pool.id.unit) for amount in (pool.available, pool.capacity))
-    return f"On {pool.id}, {_EASINGS[eased]}: {available} of {capacity} available."
+    room = format_part(pool.available, pool.capacity, pool.id.unit)
+    return f"On {pool.id}, {_EASINGS[eased]}: {room} available."

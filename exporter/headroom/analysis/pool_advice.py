@@ -3,7 +3,7 @@
 from headroom.analysis.forecast import Outlook
 from headroom.core.pools import Pool
 from headroom.core.text import printable
-from headroom.core.units import DAY, HOUR, MINUTE, format_amount, format_duration, format_size
+from headroom.core.units import DAY, HOUR, MINUTE, format_amount, format_duration, format_part, format_size
 
 
 def describe_trend(pool: Pool, outlook: Outlook) -> str:
@@ -12,35 +12,35 @@ def describe_trend(pool: Pool, outlook: Outlook) -> str:
         return describe_level(pool, outlook)
     name, pace = printable(str(pool.id)), _pace(outlook.rate, left, pool)
     if pool.used < outlook.peak_used - pool.available / 2 and pool.available > 2 * high * outlook.rate:
-        return f"{name} was {format_duration(left)} from running out, at {pace}; {_room(pool)} now."
+        return f"{name} was {format_duration(left)} from running out, at {pace}; {describe_room(pool)} now."
     earliest, latest = format_duration(low), format_duration(high)
     spread = f" ({earliest} to {latest})" if earliest != latest else ""
     end = "reaches eviction" if pool.eviction else "reaches its reserve" if pool.reserve else "runs out"
-    return f"{name} {end} in about {format_duration(left)}{spread}: {_room(pool)}, falling by {pace}."
+    return f"{name} {end} in about {format_duration(left)}{spread}: {describe_room(pool)}, falling by {pace}."
 
 
 def describe_level(pool: Pool, outlook: Outlook) -> str:
     if outlook.least_available is not None and outlook.least_available < pool.available:
         least = format_amount(outlook.least_available, pool.id.unit)
-        return f"{printable(str(pool.id))} was down to {least} within the last minute; {_room(pool)} now."
+        name = printable(str(pool.id))
+        return f"{name} was down to {least} within the last minute; {describe_room(pool)} now."
     state = "is nearly exhausted" if pool.available > 0 else "has run out"
     if pool.eviction or pool.reserve:
         state = "is near " if pool.available > 0 else "has reached "
         state += "eviction" if pool.eviction else "its reserve"
-    return f"{printable(str(pool.id))} {state}: {_room(pool)}."
+    return f"{printable(str(pool.id))} {state}: {describe_room(pool)}."
 
 
 def describe_bursts(pool: Pool, outlook: Outlook) -> str:
     worst_ratio = outlook.burst_available_ratio or 0.0
     return (
         f"{printable(str(pool.id))} is used in bursts, and a recent one left only "
-        f"{format_size(worst_ratio * pool.capacity)} ({100 * worst_ratio:.1f} %); {_room(pool)} now."
+        f"{format_size(worst_ratio * pool.capacity)} ({100 * worst_ratio:.1f} %); {describe_room(pool)} now."
     )
 
 
-def _room(pool: Pool) -> str:
-    available, capacity = (format_amount(amount, pool.id.unit) for amount in (pool.available, pool.capacity))
-    return f"{available} of {capacity} available"
+def describe_room(pool: Pool) -> str:
+    return f"{format_part(pool.available, pool.capacity, pool.id.unit)} available"
 
 
 def _pace(rate: float, seconds_left: float, pool: Pool) -> str:

@@ -96,6 +96,11 @@ def format_amount(amount: float, unit: str) -> str:
     return format_size(amount) if unit == "bytes" else f"{amount:,.0f} {unit}"
 
 
+def format_part(part: float, whole: float, unit: str) -> str:
+    """Such as `512 MiB of 2.00 GiB`, or `19 of 200 descriptors`."""
+    return f"{format_size(part) if unit == 'bytes' else f'{part:,.0f}'} of {format_amount(whole, unit)}"
+
+
 def format_duration(seconds: float) -> str:
     for name, length in (("days", DAY), ("h", HOUR), ("min", MINUTE)):
         if seconds >= 2 * length:
