@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import pytest
 
 from headroom.core.units import MIB, parse_size
+from rigs import model_files
 from rigs.cpu_servers import OLLAMA_MODEL, LlamaServer, Ollama, write_ollama_store
 from rigs.guest import Guest
 from rigs.guest_daemon import GuestCgroup
@@ -17,6 +18,18 @@ from rigs.runnable_gguf import TOY, write_runnable
 pytestmark = [pytest.mark.extended, pytest.mark.xdist_group("remedies"), pytest.mark.timeout(1200)]
 
 PORT = 18080
+# An emulator takes minutes to import torch, so this holds the weights and a runtime's worth by itself.
+# A worker answers once, which leaves the next request to another.
+WEB_APP = """
+import os, signal
+held = b"x" * (os.path.getsize(os.path.dirname(__file__) + "/model.safetensors") + 225 * 2**20)
+
+def app(environment, start_response):
+    body = b"%d" % os.getpid()
+    start_response("200 OK", [("Content-Length", str(len(body)))])
+    yield body
+    signal.pause()
+"""
 # Asks until enough different answers have come, or until the kernel has killed something. It starts
 # few processes while it waits, since they would take most of the emulator's time from the server.
 ASK = """
@@ -103,3 +116,17 @@ def test_ollama_with_a_shorter_context_or_fewer_sequences(guest, tmp_path):
 
     for remedy in ("Shorten the context", r"Run \d+ sequence"):
         assert asked.following(output, remedy).outcome(guest) == "served"
+
+
+def test_gunicorn_with_fewer_workers(guest, tmp_path):
+    weights = model_files.write_safetensors(
+        tmp_path / "model.safetensors", {"up.weight": ("F32", (87, 2**18))}
+    )
+    (tmp_path / "encoder.py").write_text(WEB_APP)
+    argv = ("gunicorn", "encoder:app", f"--pythonpath={tmp_path}", f"--bind=127.0.0.1:{PORT}", "--timeout=0")
+    asked = Deployment((*argv, "--workers", "4"), {}, 900 * MIB, "/", {}, str(weights), answers=4)
+    advised = asked.following(asked.refusal(guest), r"Run \d+ workers")
+    assert advised.argv[-2:] == ("--workers", "2")
+
+    assert asked.outcome(guest) == "killed"
+    assert replace(advised, answers=2).outcome(guest) == "served"
