@@ -36,6 +36,16 @@ CASES = {
         {},
         {"unknown_flags": ("--offload-group-size",), "has_unread_settings": True},
     ),
+    "vllm, quantizing to a width that is not stated": (
+        "vllm serve /m -q rtn",
+        {},
+        {"unknown_flags": ("--quantization",), "has_unread_settings": True},
+    ),
+    "sglang, quantizing with torchao": (
+        "python -m sglang.launch_server --model /m --torchao-config int4wo-128",
+        {},
+        {"unknown_flags": ("--torchao-config",), "has_unread_settings": True},
+    ),
     "vllm, with a draft model": (
         'vllm serve /m --speculative-config {"model":"org/small"}',
         {},

@@ -6,7 +6,8 @@ from itertools import islice
 
 MAX_UNREAD_FLAGS = 16
 _BEARS_ON_MEMORY = re.compile(
-    r"offload|mem(ory)?\b|\bkv\b|quant|dtype|overrid|parallel|-(tp|pp|dp|ep|cp)\b|shard|blocks|sliding|swa\b|v?ram\b"
+    r"offload|mem(ory)?\b|\bkv\b|quant|torchao|dtype|overrid|parallel|"
+    r"-(tp|pp|dp|ep|cp)\b|shard|blocks|sliding|swa\b|v?ram\b"
 )
 
 

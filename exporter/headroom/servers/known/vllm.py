@@ -91,6 +91,7 @@ _KSERVE_FLAGS = {"--model-id": "--model", "--model-revision": "--revision", "--m
 _SIZE = re.compile(r"([0-9]{1,15}(?:\.[0-9]{1,6})?)([kKmMgG]?)")
 _MEDIA_LIMIT = re.compile(r"(image|video|audio)\W{1,4}([0-9]{1,4})")
 _DEFAULT_LORA_RANK = 16
+_UNSIZED_QUANTIZERS = ("torchao", "rtn", "deepspeedfp")  # While loading, to a width that is set elsewhere.
 
 _CACHE_REMEDY = (
     "Lower --max-model-len, or raise --gpu-memory-utilization. --kv-cache-dtype fp8 halves the cache."
@@ -118,6 +119,10 @@ def _titled(command: CommandLine, parent: Role | None) -> Role | None:
     return replace(_ROLES_BY_TITLE[title[2]], slot=slot or None)
 
 
+def _scalar(node: yaml.Node) -> str:
+    return str(node.value) if isinstance(node, yaml.ScalarNode) else ""
+
+
 def _with_config_file(settings: Settings) -> Settings:
     """`--config` holds flags as YAML keys, and the command line overrides them."""
     path = settings.get("--config")
@@ -133,6 +138,9 @@ def _with_config_file(settings: Settings) -> Settings:
     flags = [
         f"--{key}={value}" for key, value in values.items() if value.lower() not in ("false", "no", "off")
     ]
+    for key, node in keys.items():
+        if isinstance(node, yaml.MappingNode):  # As its dotted flags. What lies deeper is only named.
+            flags += [f"--{key}.{_scalar(name)}={_scalar(value)}" for name, value in node.value]
     return replace(settings, argv=[*flags, *settings.argv])
 
 
@@ -223,6 +231,8 @@ def _read_engine_launch(settings: Settings) -> Launch:
     replicas = settings.count("--data-parallel-size", "-dp") or 1
     local = min(replicas, parse_count(settings.get("--data-parallel-size-local", "-dpl")) or replicas)
     speculation, unread = _speculation(settings), unread_flags(settings.argv, _FLAGS)
+    if settings.get("--quantization", "-q") in _UNSIZED_QUANTIZERS:
+        unread += ("--quantization",)
     plan = Plan(
         server=NAME,
         dtype=DTYPES.get(settings.get("--dtype")),
