@@ -1,3 +1,4 @@
+import json
 import shutil
 import threading
 import time
@@ -9,6 +10,7 @@ from headroom import check
 from headroom.alerts.catalogue.fit import WILL_NOT_FIT
 from headroom.core.units import GIB, MIB
 from rigs import model_files as rig
+from rigs.daemon import headroom
 from rigs.model_server import StandIn
 from rigs.nvml import Gpu, Nvml
 from rigs.prometheus import promtool_check_metrics
@@ -113,3 +115,25 @@ def test_a_model_that_no_server_has_begun_to_load_is_as_short_as_check_says(serv
     assert daemon.metric("headroom_demand_bytes", kind="host") == pytest.approx(
         demand.required_bytes, abs=128 * MIB
     )
+
+
+@pytest.mark.extended
+def test_a_share_that_another_process_holds_part_of_gets_checks_answer(serve, spawn, tmp_path):
+    rig.write_decoder(tmp_path / "model", rig.decoder_config())
+    command = ("vllm", "serve", tmp_path / "model", "--max-model-len", "4096")
+    vllm, neighbour = StandIn(tmp_path / "bin", *command).start(spawn), spawn("sleep", "600")
+    nvml = Nvml(tmp_path, Gpu(total=40 * GIB, used=10 * GIB, processes={neighbour.pid: 10 * GIB}))
+    daemon = serve(
+        "--pid",
+        vllm.pid,
+        "--pid",
+        neighbour.pid,
+        env=nvml.env,
+        config=DEVICES_ONLY | {"model": {"server_release": "0.11.2"}},
+    )
+    [alert] = daemon.wait_for(lambda: daemon.alerts("critical", WILL_NOT_FIT.name, kind="gpu"))
+
+    checked = headroom("check", "--json", "--server-release", "0.11.2", "--", *command, env=nvml.env)
+    assert checked.returncode == 1
+    assert alert["remedies"] == json.loads(checked.stdout)["remedies"]
+    assert alert["remedies"][0].startswith("Ask for less of the GPU")

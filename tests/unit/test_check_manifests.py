@@ -250,5 +250,5 @@ def test_a_nul_in_a_manifest_is_refused_with_its_line(write):
 def test_a_java_frontend_is_read_from_the_command_that_starts_it(model, tmp_path, server, command):
     (file := tmp_path / "serve.properties").write_text("default_workers_per_model=4\n")
     result = check(model, command=f"{command} {file}", gpu_memory=0, host_memory="32GiB", disk_space="1TiB")
-    assert (result.server, result.verdict) == (server, "does_not_fit")
+    assert (result.server, result.verdict) == (server, "tight")  # Its workers may share the weights.
     assert "workers instead of 4" in result.remedies[0]

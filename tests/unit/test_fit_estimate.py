@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import pytest
 
+from headroom import check
 from headroom.analysis.fit.estimate import estimate
 from headroom.analysis.fit.plan import Machine
 from headroom.core.facts.models import Room, Write
@@ -125,7 +126,8 @@ def test_with_too_few_gpus_for_a_pipeline_it_offers_to_do_without(decoder):
 
 def test_workers_multiply_host_memory(decoder):
     result = estimate(decoder(), Plan("gunicorn", dtype="bfloat16", workers=4), machine(host=32 * GIB))
-    assert result.verdict == "does_not_fit"
+    assert result.demands[0].low_bytes > 4 * 2 * PARAMETERS
+    assert result.verdict == "tight"  # They may share the file's pages.
     assert result.remedies[0] == "Run 2 workers instead of 4: --workers 2."
 
 
@@ -205,3 +207,37 @@ def test_experts_are_noticed(decoder):
 def test_tgis_shorter_context_names_the_flag_that_must_stay_below_it(decoder):
     result = estimate(decoder(), Plan("tgi", context=32000), machine(17 * GIB))
     assert result.remedies[0].endswith(", with any --max-input-tokens below that.")
+
+
+def weights_of(size, storage="float32", format="safetensors"):
+    return Model(format, {Group("linear", storage): size}, size)
+
+
+@pytest.mark.parametrize("format", ["safetensors", "pytorch", "gguf"])
+def test_workers_that_may_map_one_file_are_refused_only_if_one_copy_is_too_much(format):
+    # Two workers of BERT large under Multi Model Server were measured at this PSS.
+    model, plan = weights_of(1278 * MIB, format=format), Plan("mms", workers=2)
+    assert estimate(model, plan, machine(host=1876 * MIB)).verdict == "tight"
+    assert estimate(model, plan, machine(host=1800 * MIB)).verdict == "does_not_fit"
+
+
+def test_workers_that_convert_the_weights_or_put_them_on_a_gpu_share_nothing():
+    converting = Plan("mms", workers=4, dtype="bfloat16")
+    assert estimate(weights_of(4 * GIB), converting, machine(host=7 * GIB)).verdict == "does_not_fit"
+    on_gpu = estimate(weights_of(4 * GIB, "bfloat16"), Plan("mms", workers=4), machine(gpu=15 * GIB))
+    assert on_gpu.verdict == "does_not_fit"
+
+
+@pytest.mark.parametrize(("size", "workers", "host", "advised"), [(87, 4, 900, 2), (1278, 8, 2600, 1)])
+def test_the_workers_that_are_advised_need_not_share(size, workers, host, advised):
+    result = estimate(weights_of(size * MIB), Plan("mms", workers=workers), machine(host=host * MIB))
+    assert result.verdict == "does_not_fit"
+    assert result.remedies[0].startswith(f"Run {advised} worker")
+
+
+def test_the_most_that_fits_relies_on_no_sharing_and_on_room_for_a_cache(tmp_path):
+    rig.write_decoder(tmp_path, rig.decoder_config())
+    assert check(tmp_path, server="gunicorn", workers=4, gpu_memory=0, host_memory=20 * GIB).max_workers == 1
+    on_t4 = check(tmp_path, server="vllm", context=2000, gpu="T4", host_memory=64 * GIB)
+    assert on_t4.kv_room_bytes < 0
+    assert on_t4.max_context_tokens is None

@@ -14,7 +14,7 @@ from headroom.sources.base import SourceError
 from headroom.sources.models import kv_cache, servers
 from headroom.sources.models import source as models
 from rigs import model_files as rig
-from rigs.waiting import free_port
+from rigs.waiting import free_port, wait_for
 
 NO_WORKERS = Snapshot(0, sources={"workers": SourceHealth(None, 0)})
 
@@ -81,3 +81,40 @@ def test_a_server_that_is_not_listening_is_given_time_to_start(monkeypatch):
     monkeypatch.setattr(kv_cache, "START_UP_SECONDS", 0)
     with pytest.raises(SourceError, match="refused"):
         kv_cache.KvCacheSource(url).read(NO_WORKERS)
+
+
+def test_the_draft_model_that_a_command_names_is_read(tmp_path):
+    for name, rows in (("model", 64), ("draft", 16)):
+        rig.write_safetensors(tmp_path / name / "model.safetensors", {"up.weight": ("F32", (rows, 64))})
+    argv = ("vllm", "serve", f"{tmp_path}/model", "--speculative-config", f'{{"model": "{tmp_path}/draft"}}')
+    snapshot = replace(NO_WORKERS, workers=(Worker("vllm-server", "vllm", os.getpid(), MIB, argv=argv),))
+    source = models.ModelsSource(Path("/proc"), ModelConfig())
+    try:
+        draft = wait_for(lambda: source.read(snapshot).facts[0].draft, "the draft")
+    finally:
+        source.close()
+    assert draft.stored_bytes == 16 * 64 * 4
+
+
+def launch_with_config(path):
+    argv = ("vllm", "serve", "/m", f"--config={path}")
+    [server] = servers.find_servers(
+        Path("/proc"), [Worker("vllm-server", "vllm", os.getpid(), MIB, argv=argv)]
+    )
+    return server.launch
+
+
+def test_a_config_file_that_cannot_be_read_leaves_no_shortage_certain(tmp_path):
+    path = tmp_path / "vllm.yaml"
+    assert launch_with_config(path).plan.has_unread_settings
+    path.write_text("max-model-len: 2048")
+    assert not launch_with_config(path).plan.has_unread_settings
+
+
+def test_nested_keys_of_a_config_file_are_read_or_named(tmp_path):
+    (path := tmp_path / "vllm.yaml").write_text(
+        "limit_mm_per_prompt: {image: 0}\nspeculative_config: {model: org/small}\nhf-overrides: {a: {b: 1}}"
+    )
+    launch = launch_with_config(path)
+    assert (launch.plan.media_items, launch.draft_model) == (0, "org/small")
+    assert "--hf-overrides" in launch.unknown_flags

@@ -7,6 +7,7 @@ from headroom.config.model import ModelConfig
 from headroom.core.facts.models import KvCache, Load, LoadProcess
 from headroom.core.launch import Launch, Plan
 from headroom.core.pools import HOST_MEMORY, Pool, PoolId
+from headroom.core.releases import releases_named
 from headroom.core.snapshot import Snapshot, SourceHealth
 from headroom.core.units import GIB
 from headroom.core.weights import Group, Model, Shape
@@ -25,12 +26,17 @@ def model_of(gib, missing=0):
 class Machine:
     """A host of 16 GiB, and a GPU of 16 if it is mentioned. Sizes are in GiB; a `step` takes a second."""
 
-    def __init__(self, launch, model=None, young=True):
-        self.launch, self.model, self.young = launch, model, young
+    def __init__(self, launch, model=None, young=True, draft=None):
+        self.launch, self.model, self.young, self.draft = launch, model, young, draft
         self.analysis, self.time, self.paged = FitAnalysis(ModelConfig()), 0.0, False
 
-    def step(self, workers=None, gpu=None, others=0, attributed=True, mapped=0, seconds=1, busy=False):
-        """`workers` maps each PID to its RSS. `others` is foreign use of the GPU, or else of the host."""
+    def step(
+        self, workers=None, gpu=None, others=0, attributed=True, mapped=0, seconds=1, busy=False, neighbour=0
+    ):
+        """`workers` maps each PID to its RSS. `others` is foreign use of the GPU, or else of the host.
+
+        `neighbour` is foreign use of the GPU whose process is known.
+        """
         sizes = {pid: int(size * GIB) for pid, size in (workers or {}).items()}
         listed = tuple(Worker(f"w{pid}", self.launch.plan.server, pid, rss) for pid, rss in sizes.items())
         used = {HOST_MEMORY: sum(sizes.values()) - int(mapped * GIB) * len(sizes)}
@@ -38,10 +44,13 @@ class Machine:
         if gpu is not None:
             used[GPU] = int(gpu * GIB)
             shares[GPU] = {listed[0].name: used[GPU]} if listed and attributed else {}
+        if neighbour:
+            used[GPU] += int(neighbour * GIB)
+            shares[GPU]["neighbour"] = int(neighbour * GIB)
         used[HOST_MEMORY if gpu is None else GPU] += int(others * GIB)
         pools = {pool: Pool(pool, 16 * GIB, size, 16 * GIB - size) for pool, size in used.items()}
         processes = dict.fromkeys(sizes, LoadProcess(int(mapped * GIB), self.young, busy))
-        facts = (Load("server", self.launch, processes, "/model", self.model),)
+        facts = (Load("server", self.launch, processes, "/model", self.model, draft=self.draft),)
         for _ in range(seconds):
             self.time += 1
             health = {"models": SourceHealth(None, 0)}
@@ -294,7 +303,7 @@ def test_a_cache_that_may_be_on_a_gpu_that_cannot_be_seen_is_not_demanded_of_the
 
 
 def test_the_runtimes_of_a_fleet_count_before_any_worker_has_loaded():
-    launch = Launch(Plan("gunicorn", workers=64), workers_stated=True)
+    launch = Launch(Plan("gunicorn", workers=80), workers_stated=True)
     assert Machine(launch, model_of(0.1)).step({1: 0.01}).paged
 
 
@@ -308,3 +317,62 @@ def test_a_worker_that_is_level_but_still_at_work_stands_for_no_other():
 def test_a_worker_that_holds_too_little_for_the_model_stands_for_no_other():
     machine = Machine(FOUR_WORKERS, model_of(3)).step({1: 0.1}).step({1: 0.4}, seconds=5)
     assert "measured" not in machine.view.worst_demands()[HOST_MEMORY].basis
+
+
+def test_workers_that_map_one_file_are_not_paged_about_while_they_load():
+    machine = Machine(FOUR_WORKERS, model_of(10))
+    for mapped in (0, 3, 7, 10):
+        machine.step(dict.fromkeys(range(4), 0.3 + mapped), mapped=mapped, seconds=2)
+    assert not machine.paged
+
+
+def test_workers_that_are_seen_to_copy_the_weights_are_paged_about_before_one_has_loaded():
+    machine = Machine(FOUR_WORKERS, model_of(5))
+    assert not machine.step(dict.fromkeys(range(4), 0.3), busy=True).paged
+    [finding] = machine.step(dict.fromkeys(range(4), 2), busy=True).findings
+    assert finding.remedies[0].startswith("Run 1 worker instead of 4")  # It may load them in 32 bits.
+
+
+def vllm(release="0.11.2", **settings):
+    return Launch(Plan("vllm", releases=releases_named(release), **settings))
+
+
+@pytest.mark.parametrize("model", [model_of(4), None], ids=["read", "not yet downloaded"])
+def test_a_share_that_is_not_free_pages_and_its_remedy_ends_that(model):
+    [finding] = Machine(vllm(), model).step(gpu=0, neighbour=4).step({1: 1}, gpu=0, neighbour=4).findings
+    assert "the whole share, 14.4 GiB, is free" in finding.description
+    assert "--gpu-memory-utilization 0.75" in finding.remedies[0]
+    assert (
+        not Machine(vllm(fraction=0.75), model)
+        .step({1: 1}, gpu=0, neighbour=4)
+        .step({1: 1}, gpu=0.4, neighbour=4)
+        .paged
+    )
+
+
+@pytest.mark.parametrize(
+    "launch",
+    [
+        vllm("0.8.5"),
+        Launch(Plan("vllm")),
+        vllm(has_unread_settings=True),
+        vllm(cache_bytes=GIB),
+        vllm(joins_cluster=True),
+    ],
+)
+def test_a_share_that_may_not_have_to_be_free_does_not_page(launch):
+    assert not Machine(launch, model_of(4)).step({1: 1}, gpu=0, neighbour=4).paged
+
+
+@pytest.mark.parametrize(("weights", "held"), [(8, 3), (1, 1.5)])
+def test_a_share_need_not_stay_free_once_the_server_has_begun_to_load(weights, held):
+    machine = Machine(vllm(), model_of(weights)).step({1: 1}, gpu=0)
+    assert not machine.step({1: 1}, gpu=held, neighbour=4).paged
+
+
+def test_a_draft_model_is_part_of_the_demand():
+    alone, drafting = (
+        Machine(vllm(), model_of(12), draft=d).step({1: 1}, gpu=0) for d in (None, model_of(3))
+    )
+    assert drafting.demand(GPU) - alone.demand(GPU) == 3
+    assert (alone.paged, drafting.paged) == (False, True)

@@ -168,6 +168,7 @@ class Plan:
     state_item_bytes: int | None = None  # The size of one element of recurrent state.
     graphs_are_default: bool = True  # No setting changes which CUDA graphs it captures.
     prefill_logits: bool = False  # It computes logits for every token of a prompt.
+    copies_weights: bool = False  # Each worker reads them into its own memory, and maps no file.
 
     def for_model(self, model: Model) -> "Plan":
         """The plan, knowing the model's family: not every release can load it, or treats it alike."""

@@ -26,6 +26,8 @@ _PYTHON_RUNTIME = Span(225 * MIB, 512 * MIB)
 _USUAL_PYTHON_RUNTIME_BYTES = 270 * MIB  # Without torch's libraries, which workers share.
 _DEVICE_RUNTIME = Span(500 * MIB, 3 * GIB)  # CUDA's and Neuron's libraries too.
 _NATIVE_RUNTIME = Span(32 * MIB, 512 * MIB)
+_MAPPED_FORMATS = ("safetensors", "pytorch", "gguf")
+_COPIED_SHARE = 1 / 4
 _NEURON_SCRATCH = 512 * MIB
 _SOME_CAPACITY_BYTES = 1  # Stands for a device that could not be read.
 
@@ -41,6 +43,7 @@ class Need:
     spare: int = 0  # The part of the low end that it can do without.
     cache: int = 0  # The least of it that is a cache which the server allocates whole, at its start.
     usual: int | None = None  # The high end with a usual runtime, where that is well known.
+    shared: int = 0  # The part of the low end of which all workers together may hold one copy.
 
 
 def uses_device(model: Model, plan: Plan, machine: Machine) -> bool:
@@ -171,6 +174,17 @@ def kv_room(model: Model, plan: Plan, machine: Machine) -> int | None:
     return min(map(left, placement(plan, machine.devices)))
 
 
+def _may_map_weights(model: Model, plan: Plan, loaded: sizes.Weights) -> bool:
+    """transformers 5 and ggml compute on the file's own pages, unless they have to convert them."""
+    must_convert = plan.quantize or (loaded.converted and (plan.dtype or not plan.loader.dtype_in_code))
+    return model.format in _MAPPED_FORMATS and not (must_convert or plan.copies_weights or plan.shards > 1)
+
+
+def shows_copying(private_bytes: int, need: Need) -> bool:
+    """Whether a worker's own memory is too much for one that only maps the weights."""
+    return private_bytes > _PYTHON_RUNTIME.high + need.weights * _COPIED_SHARE
+
+
 def host_need(model: Model, plan: Plan, *, on_device: bool) -> Need:
     """What one shard takes of the host's memory, at the peak of loading."""
     loader = plan.loader
@@ -215,7 +229,10 @@ def host_need(model: Model, plan: Plan, *, on_device: bool) -> Need:
     # Layers that are asked onto a device take their cache with them, even if it is one that cannot be seen.
     certain_cache = cache.low + companions.low if loader.slots and not plan.device_layers else 0
     usual = span.high - runtime.high + _USUAL_PYTHON_RUNTIME_BYTES if runtime is _PYTHON_RUNTIME else None
-    return Need(span, loaded.span.low, basis, bounded, mapped + copy, certain_cache, usual)
+    shared = loaded.span.low if plan.workers > 1 and _may_map_weights(model, plan, loaded) else 0
+    if shared:
+        basis += "; workers that map the weights, as transformers 5 does, share one copy"
+    return Need(span, loaded.span.low, basis, bounded, mapped + copy, certain_cache, usual, shared)
 
 
 def placement(plan: Plan, devices: Sequence[Room]) -> Counter[Room]:
@@ -244,15 +261,20 @@ def _with_frontend(need: Need, plan: Plan) -> Need:
     if frontend.high:
         basis += f"; and a frontend of {frontend}"
     span = total(Span(need.span.low * count, need.span.high * count), frontend)
-    return replace(need, span=span, basis=basis, spare=need.spare * count)
+    return replace(need, span=span, basis=basis, spare=need.spare * count + need.shared * (count - 1))
+
+
+def share_bytes(plan: Plan, room: Room) -> int:
+    """What a server fills of a device whatever the model needs. 0 if it is not such a server."""
+    usual = plan.loader.usual_fraction
+    return int(room.capacity * (plan.fraction or usual)) if usual and not plan.cache_bytes else 0
 
 
 def _with_share(need: Need, model: Model, plan: Plan, room: Room) -> Need:
-    """The need, allowing for a server that fills its share of the device whatever the model needs."""
+    """The need, allowing for a server that fills its share of the device."""
     loader = plan.loader
-    if not loader.usual_fraction or plan.cache_bytes:
+    if not (share := share_bytes(plan, room)):
         return need
-    share = int(room.capacity * (plan.fraction or loader.usual_fraction))
     warm_up, low = warm_up_bytes(model, plan, room.capacity), need.span.low
     is_free = f"will not start unless the whole share, {format_size(share)}, is free"
     if share > room.available and loader.needs_share_free == "always":

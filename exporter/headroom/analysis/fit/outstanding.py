@@ -4,18 +4,29 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from headroom.analysis.fit.demands import Need, device_need, host_need, placement, usable, uses_device
+from headroom.analysis.fit.demands import (
+    Need,
+    device_need,
+    host_need,
+    placement,
+    share_bytes,
+    shows_copying,
+    usable,
+    uses_device,
+)
 from headroom.analysis.fit.machine import machine_of
 from headroom.analysis.fit.plan import Machine, Span
+from headroom.analysis.fit.sizes import as_draft
 from headroom.core.facts.models import Load, Room
 from headroom.core.launch import Plan
 from headroom.core.pools import PoolId
 from headroom.core.snapshot import Snapshot
-from headroom.core.units import format_size
+from headroom.core.units import GIB, format_size
 from headroom.core.workers import Worker
 
 WORKER_SIZE_SPREAD_RATIO = 1.1  # Workers of one model differ by less than this.
 PREALLOCATED_SHARE = 0.8  # A server that holds this much of its budget has made its cache.
+STARTING_DEVICE_BYTES = 2 * GIB  # A CUDA context and NCCL's buffers are less than this.
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +44,7 @@ class RemainingNeed:
     bounded: bool = True  # False if only the low end is known.
     reserving: bool = False  # The server has yet to take its share of the device.
     measured: bool = False  # From workers that have loaded, not from the headers.
+    is_share: bool = False  # The share of a device that must be free, whatever the model needs.
 
 
 @dataclass
@@ -76,7 +88,9 @@ class LoadProgress:
     def plan(self) -> Plan:
         """The stated plan, completed with the workers and the devices that are really there."""
         launch, devices = self.load.launch, len(self.machine.devices)
-        plan = launch.plan
+        plan = launch.plan.for_model(self.load.model) if self.load.model else launch.plan
+        if self.load.draft:
+            plan = replace(plan, draft=as_draft(self.load.draft, plan))
         if not launch.workers_stated and plan.loader.copy_per_process:
             plan = replace(plan, workers=max(1, len(self.holders)) if launch.one_model else 1)
         if launch.forks_after_loading:
@@ -138,7 +152,25 @@ class LoadProgress:
                 )
             if plan.loader.preallocates and held < PREALLOCATED_SHARE * min(budget, held + room.available):
                 claim = replace(claim, reserving=True)
-            yield claim
+            yield self._with_share(claim)
+
+    def _with_share(self, claim: RemainingNeed) -> RemainingNeed:
+        """Some servers see that their share is free before they load anything, and never look again."""
+        plan, room = self.plan, claim.room
+        # A cluster's workers are not the server's descendants, so their memory looks like others'.
+        may_be_on_cluster = plan.joins_cluster or plan.shards > len(self.machine.devices)
+        if plan.loader.needs_share_free != "always" or plan.has_unread_settings or may_be_on_cluster:
+            return claim
+        share, held = share_bytes(plan, room), claim.held
+        rest = share - held
+        has_begun = held >= STARTING_DEVICE_BYTES or (claim.goal and not claim.required)
+        if has_begun or rest <= max(room.available, claim.required):
+            return claim
+        reason = f"this release will not start unless the whole share, {format_size(share)}, is free"
+        basis = f"{claim.basis}; {reason}" if claim.basis else reason
+        return RemainingNeed(
+            room, held, rest, rest, max(rest, claim.high), room.available, basis, share, is_share=True
+        )
 
     @cached_property
     def knows_runtime(self) -> bool:
@@ -160,17 +192,20 @@ class LoadProgress:
             return
         on_device = uses_device(model, plan, self.machine)
         need, count = host_need(model, plan, on_device=on_device), plan.local_shards
+        if need.shared and any(shows_copying(self.private(worker), need) for worker in self.holders):
+            need = host_need(model, replace(plan, copies_weights=True), on_device=on_device)
         each, frontend = self.certain_of(need), plan.loader.frontend_bytes[0] * self.knows_runtime
         for room in self.machine.memory:
             held = sum(worker.rss for worker in self.members) if self.members else self.held(room)
             launched = sum(w.rss for w in self.members if w.launcher and w not in self.holders)
             met = held
             if count > 1 and self.members:  # One worker's excess does not load another's copy.
-                met = sum(min(worker.rss, each) for worker in self.holders[:count]) + min(launched, frontend)
+                parts = (each, *[each - need.shared] * (count - 1))
+                met = sum(map(min, (worker.rss for worker in self.holders), parts)) + min(launched, frontend)
             fronts = max(frontend, launched if self.holders else 0)
             low, high = (size * count + fronts - held for size in need.span)
             basis = f"{count} workers, each: {need.basis}" if count > 1 else need.basis
-            goal = each * count + frontend
+            goal = each * count - need.shared * (count - 1) + frontend
             yield RemainingNeed(
                 room, held, max(0, goal - met), low, high, room.available, basis, goal, need.bounded
             )

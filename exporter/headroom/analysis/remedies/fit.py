@@ -273,6 +273,7 @@ class _Search:
 
 
 def memory_remedies(model: Model, plan: Plan, machine: Machine) -> list[str]:
+    plan = replace(plan, copies_weights=True)  # Advice must hold for workers that share nothing.
     demands = memory_demands(model, plan, machine)
     short = [d for d in demands if d.verdict == "does_not_fit"] or [
         d for d in demands if d.verdict == "tight"

@@ -7,6 +7,7 @@ from headroom.analysis.fit.demands import disk_demands, host_need, uses_device
 from headroom.analysis.fit.outstanding import LoadProgress, RemainingNeed
 from headroom.analysis.remedies.fit import disk_remedies, fewer_workers, memory_remedies, more_memory
 from headroom.core.facts.models import Room
+from headroom.core.units import format_size
 
 
 def _host_bytes_once_loaded(progress: LoadProgress, measured: int) -> int:
@@ -34,6 +35,13 @@ def _measured_remedies(progress: LoadProgress, claim: RemainingNeed) -> list[str
     return [*fewer, f"{more_memory(room.pool, size)}."] if on_host else fewer
 
 
+def _share_remedies(progress: LoadProgress, claim: RemainingNeed) -> list[str]:
+    """For a model whose need is not known, so that a smaller share cannot be checked."""
+    percent, flag = 100 * claim.room.available // claim.room.capacity, progress.plan.loader.fraction_remedy
+    lower = [f"Ask for less of the GPU: {flag.format(percent / 100)}."] if flag and percent else []
+    return [*lower, f"Free {format_size(claim.required - claim.usable)} of {claim.room.pool}."]
+
+
 def load_remedies(progress: LoadProgress, claim: RemainingNeed) -> list[str]:
     load, machine = progress.load, progress.machine
     if claim.room.pool.kind == "volume":
@@ -41,10 +49,11 @@ def load_remedies(progress: LoadProgress, claim: RemainingNeed) -> list[str]:
         demands = [demand for demand in disk_demands(writes) if demand.pool_id == claim.room.pool]
         return disk_remedies(demands, writes, machine.volumes)
     if claim.measured or load.model is None:
-        return _measured_remedies(progress, claim)
+        return _share_remedies(progress, claim) if claim.is_share else _measured_remedies(progress, claim)
 
     def after_restart(rooms: Sequence[Room]) -> tuple[Room, ...]:
         return tuple(replace(r, available=min(r.capacity, r.available + progress.held(r))) for r in rooms)
 
     emptied = replace(machine, memory=after_restart(machine.memory), devices=after_restart(machine.devices))
-    return memory_remedies(load.model, progress.plan, emptied)
+    remedies = memory_remedies(load.model, progress.plan, emptied)
+    return _share_remedies(progress, claim) if claim.is_share and not remedies else remedies

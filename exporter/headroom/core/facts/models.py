@@ -73,3 +73,4 @@ class Load:
     problem: str | None = None  # Why the model cannot be read, or not all of it.
     visible_gpus: str | None = None
     writes: tuple[Write, ...] = ()  # Finished ones too. Each volume was read before its files were.
+    draft: Model | None = None  # The one that it speculates with, if that has been read.

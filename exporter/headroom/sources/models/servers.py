@@ -48,6 +48,7 @@ class RunningServer:
     note: str | None = None
     unrecognised: bool = False  # It is taken for a server only because it has a model open.
     merely_open: str | None = None  # A model that it reads with nothing to run it: shown, but not judged.
+    draft: Place | None = None
 
     def at(self, path: str | Path) -> Place:
         return Place(os.path.normpath(os.path.join(self.home.path, path)), self.home.root, self.home.pid)
@@ -64,8 +65,7 @@ def _home(proc: Path, pid: int) -> Place:
         return Place("/")  # Another user's. A volume that both mount is usually at the same path.
 
 
-def _model_place(server: RunningServer, environment: dict[str, str]) -> Place | None:
-    named = server.launch.model
+def _model_place(server: RunningServer, named: str | None, environment: dict[str, str]) -> Place | None:
     if not named or "://" in named:
         return None
     if not HUB_ID.fullmatch(named) or os.path.lexists(server.at(named).here):
@@ -88,9 +88,13 @@ def _read(proc: Path, name: str, worker: Worker, started: dict[int, float]) -> R
     if worker.server is None:
         return bare
 
+    unread_files = set()
+
     def read_file(path: str) -> str:
         with suppress(OSError):
-            return read_server_file(bare.at(path).here)
+            if text := read_server_file(bare.at(path).here):
+                return text
+        unread_files.add(path)
         return ""
 
     try:
@@ -98,9 +102,12 @@ def _read(proc: Path, name: str, worker: Worker, started: dict[int, float]) -> R
     except OSError:
         environment, note = {}, f"the variables of {name} are hidden; run as its user, or with CAP_SYS_PTRACE"
     launch = read_launch(worker.server, Settings(worker.argv, environment, read_file))
+    if launch.plan.loader.needs_device and unread_files & {word.rpartition("=")[2] for word in worker.argv}:
+        # The file that its command names may hold the very setting that makes the model fit.
+        launch = replace(launch, plan=replace(launch.plan, has_unread_settings=True))
     server = RunningServer(name, launch, started, bare.home)
-    model = _model_place(server, environment)
-    return RunningServer(name, launch, started, bare.home, model, _visible_gpus(environment), note)
+    model, draft = (_model_place(server, named, environment) for named in (launch.model, launch.draft_model))
+    return replace(server, model=model, draft=draft, visible_gpus=_visible_gpus(environment), note=note)
 
 
 def _workers_above(proc: Path, pid: int, by_pid: dict[int, Worker]) -> Iterator[Worker]:

@@ -73,6 +73,10 @@ def _companion_keys(server: RunningServer) -> list[ModelKey]:
     return [ModelKey(server.at(path).here, "gguf", "main") for path in server.launch.companions]
 
 
+def _draft_key(server: RunningServer) -> ModelKey | None:
+    return ModelKey(server.draft.here, server.launch.plan.loader.prefers, "main") if server.draft else None
+
+
 class ModelsSource(Source):
     name = MODELS_SOURCE
     follows_workers = True
@@ -161,6 +165,7 @@ class ModelsSource(Source):
     def _follow(self, candidates: list[tuple[RunningServer, list[Place]]], latest: Snapshot) -> None:
         keys = [key for server, places in candidates for key in self._keys_to_follow(server, places)]
         keys += [key for server, _ in candidates for key in _companion_keys(server)]
+        keys += [draft for server, _ in candidates if (draft := _draft_key(server))]
         self._reads.refresh(dict.fromkeys(keys), latest, READ_PATIENCE_SECONDS)
 
     def _loads(self, candidates: list[tuple[RunningServer, list[Place]]], latest: Snapshot) -> list[Load]:
@@ -202,7 +207,13 @@ class ModelsSource(Source):
         if model and launch.companions:
             states = map(self._reads.state, _companion_keys(server))
             model = replace(model, companions=tuple(s.model.as_companion() for s in states if s and s.model))
-        return replace(load, path=server.model.path, model=model, problem=problem, writes=writes)
+        draft = self._draft(server)
+        return replace(load, path=server.model.path, model=model, problem=problem, writes=writes, draft=draft)
+
+    def _draft(self, server: RunningServer) -> Model | None:
+        key = _draft_key(server)
+        state = self._reads.state(key) if key else None
+        return state.model if state and state.model and not state.model.unknown else None
 
     def _is_configured(self, place: Place | None) -> bool:
         return bool(place and self._config.path and place.path == os.path.abspath(self._config.path))

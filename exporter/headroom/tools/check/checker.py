@@ -196,7 +196,7 @@ class Checker:
         shm = list(disks.shm_demands(start, plan))
         demands = (*(map(_softened, base.demands) if read.unresolved else base.demands), *shm)
         is_short = any(d.verdict == "does_not_fit" and d.kind in ("gpu", "neuron", "host") for d in demands)
-        larger = []
+        larger, unshared = [], replace(plan, copies_weights=True)  # As for remedies.
         if is_short and (options.instance or options.gpu):
             kind = next((d.kind for d in demands if d.kind in ("gpu", "neuron")), None)
             larger = smallest_instances(model, partial(self._plan_on, launch, model), options.instance, kind)
@@ -217,9 +217,9 @@ class Checker:
             name=start.name,
             model=found.name,
             server=plan.server,
-            max_context_tokens=maxima.max_context_tokens(model, plan, machine),
-            max_sequences=maxima.max_sequences(model, plan, machine),
-            max_workers=maxima.max_workers(model, plan, machine),
+            max_context_tokens=maxima.max_context_tokens(model, unshared, machine),
+            max_sequences=maxima.max_sequences(model, unshared, machine),
+            max_workers=maxima.max_workers(model, unshared, machine),
             instance_types=tuple(name for name, _ in larger),
             unknown_flags=launch.unknown_flags,
             unresolved=read.unresolved,

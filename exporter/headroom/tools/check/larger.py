@@ -57,7 +57,8 @@ def smallest_instances(
             group = instance.card if kind == "gpu" else instance.family
             if group in found or instance == current:
                 continue
-            plan = plan_on(machine := whole_instance(instance))
+            machine = whole_instance(instance)
+            plan = replace(plan_on(machine), copies_weights=True)
             for changed in _plans(model, plan, machine):
                 if worst(demand.verdict for demand in memory_demands(model, changed, machine)) == goal:
                     flag = (plan.loader.parallel_remedy or "").format(changed.tensor_parallel)

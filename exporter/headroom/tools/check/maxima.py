@@ -47,6 +47,9 @@ def max_context_tokens(model: Model, plan: Plan, machine: Machine) -> int | None
     found = _largest(
         lengths, lambda n: memory_demands(model, replace(plan, context=min(n, longest)), machine)
     )
+    room = kv_room(model, replace(plan, context=CONTEXT_STEP), machine)
+    if room is not None and room <= 0:  # The server is expected to find no room for any cache.
+        return None
     return found and min(found, longest)
 
 
