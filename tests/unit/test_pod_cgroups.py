@@ -7,14 +7,17 @@ import pytest
 
 from headroom.config.node import Node
 from headroom.core.clock import Clock
-from headroom.core.facts.kubernetes import PodEnded, WatchedBySidecar
+from headroom.core.facts.kubernetes import PodEnded, PodMemory, WatchedBySidecar
 from headroom.core.facts.memory import OomKills
 from headroom.core.pods import PodContainer
 from headroom.core.pools import PoolId
+from headroom.core.snapshot import Snapshot
 from headroom.core.units import MIB
 from headroom.core.workers import Worker
 from headroom.sources.base import Reading, Source
 from headroom.sources.kubernetes.pod_memory import POD_MEMORY, PodMemorySource
+from headroom.sources.memory.cgroup import CgroupSource, LimitedCgroup
+from headroom.sources.memory.cgroup_files import Cgroup
 from headroom.sources.memory.cgroups import CgroupsSource
 from headroom.sources.memory.node import NodeSource
 from headroom.sources.sampler import Sampler
@@ -95,6 +98,20 @@ def test_files_that_an_earlier_container_left_take_room_from_this_one(in_pod):
     server = pools[PoolId("cgroup", "vllm")]
     assert (pools[POD_MEMORY].capacity, pools[POD_MEMORY].used) == (328 * MIB, 230 * MIB)
     assert (server.available, server.left_behind) == (98 * MIB, 196 * MIB)
+
+
+def test_the_pods_limit_still_holds_while_it_cannot_be_read(tmp_path):
+    """A pod at its limit slows its sidecar's reads, just before the kill that they would explain."""
+    cgroup(tmp_path, 200, 100)
+    found = LimitedCgroup([Cgroup("/", str(tmp_path), 2)], in_own_pod=True)
+    source = CgroupSource(SERVER_POOL, found)
+    source.read(Snapshot(0, facts=(PodMemory(POD_MEMORY, {SERVER_POOL: 150 * MIB}, 140 * MIB),)))
+
+    [held] = source.read(Snapshot(1, unknown_pools=frozenset({POD_MEMORY}))).pools
+    [gone] = source.read(Snapshot(2)).pools
+
+    assert (held.available, held.left_behind) == (50 * MIB, 140 * MIB)
+    assert (gone.available, gone.left_behind) == (100 * MIB, 0)
 
 
 def test_the_nodes_own_shared_memory_is_not_the_pods(in_pod):

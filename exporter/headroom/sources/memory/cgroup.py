@@ -42,6 +42,7 @@ class CgroupSource(Source):
         self._kills: dict[str, int] = {}
         self._total_kills = 0
         self._pod_kills: int | None = None  # On a node, as of the container's last reading.
+        self._pod_memory: PodMemory | None = None
 
     def read(self, latest: Snapshot) -> Reading:
         found = self.found
@@ -72,9 +73,8 @@ class CgroupSource(Source):
             return Reading()
         available, parts = min(limit - shared.used for limit, shared in limits), _parts(usage)
         left_behind = found.left_behind
-        for pod in latest.facts_of(PodMemory) if found.in_own_pod else ():
-            if self.pool in pod.room:
-                available, left_behind = min(available, pod.room[self.pool] - usage.used), pod.left_behind
+        if found.in_own_pod and (pod := self._own_pod(latest)) and self.pool in pod.room:
+            available, left_behind = min(available, pod.room[self.pool] - usage.used), pod.left_behind
         if self.pool == ALL_PODS:
             parts["active_cache"] = usage.active_cache
         if left_behind:
@@ -94,6 +94,12 @@ class CgroupSource(Source):
         with suppress(OSError):  # Only version 2 has it, and only with psi=1.
             facts.append(Pressure(self.pool, *own.pressure()))
         return Reading(pools=[pool], facts=facts)
+
+    def _own_pod(self, latest: Snapshot) -> PodMemory | None:
+        """The last that was known, while it cannot be read: a pod at its limit slows its sidecar."""
+        if not (self._pod_memory and self._pod_memory.pool in latest.unknown_pools):
+            self._pod_memory = next(iter(latest.facts_of(PodMemory)), None)
+        return self._pod_memory
 
     def _count_kills(self, found: LimitedCgroup) -> int:
         """A running total, since version 1 counts in each cgroup below, and those come and go."""
