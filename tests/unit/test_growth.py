@@ -10,7 +10,7 @@ import pytest
 from headroom.analysis.assessment import Analysis
 from headroom.analysis.failures.analysis import FailureAnalysis
 from headroom.analysis.fit.plan import Demand
-from headroom.analysis.fit.tracker import FitView, LoadView
+from headroom.analysis.fit.tracker import FitAnalysis, FitView, LoadView
 from headroom.analysis.growth import processes, series
 from headroom.analysis.growth.tracker import GrowthAnalysis
 from headroom.config.schema import Config
@@ -43,6 +43,9 @@ class Model:
     free: object = lambda state: 0
     pace: object = lambda progress: 1
     each_in_flight: float = 0.001
+    trimmed: object = lambda state: 0  # Free, and given back by malloc_trim.
+    in_malloc: bool = True  # Or else what is live is in Python's own allocator.
+    in_thread_arenas: bool = False  # These take their address space far ahead.
     split: object = lambda state: 0
     peak: object = lambda state: 0
     others: object = lambda state: 0  # Of the pool, held by something else.
@@ -77,8 +80,15 @@ def snapshots(model, seed, workers=1):
                 split, peak = int(ROOM * model.split(state)), live + int(ROOM * model.peak(state))
                 fact = replace(fact, devices=(TorchDevice(0, GPU, live, live + free, split, peak, 0, 0, 0),))
             else:
-                heap = GlibcHeap(live, free, 0.5) if model.knows_heap else None
-                fact = replace(fact, anonymous=live + free, heap=heap)
+                trimmed = int(ROOM * model.trimmed(state))
+                heap = GlibcHeap(live if model.in_malloc else BASE, free + trimmed, 0.5)
+                mapped = live + free + trimmed
+                fact = replace(
+                    fact,
+                    anonymous=live + free,
+                    heap=heap if model.knows_heap else None,
+                    address_space=(mapped // GIB + 1) * 2 * GIB if model.in_thread_arenas else mapped,
+                )
             facts.append(replace(fact, in_flight=in_flight))
             used += live + free + int(ROOM * model.others(state))
         capacity, pool_id = workers * BASE + ROOM, GPU if model.on_device else CGROUP
@@ -128,6 +138,7 @@ NAMED = {
     "cache": (Model(live=filling), "cache", True),
     "cache without hits": (Model(live=lambda s: min(s.served, 0.55)), "cache", True),
     "fragmentation": (Model(free=leak), "fragmentation", True),
+    "fragmentation in threads": (Model(free=leak, in_thread_arenas=True), "fragmentation", True),
     "traffic": (Model(pace=busier, each_in_flight=0.035), "traffic", False),
     "tensors leak": (Model(live=leak, on_device=True), "leak", True),
     "segments fragment": (Model(free=leak, split=leak, on_device=True), "fragmentation", False),
@@ -147,6 +158,8 @@ UNKNOWN = {
     "leak where the heap is hidden": Model(live=leak, knows_heap=False),
     "fragmentation where the heap is hidden": Model(free=leak, knows_heap=False),
     "fragmentation that slows, where it is hidden": Model(free=filling, knows_heap=False),
+    "leak beside holes that are trimmed": Model(live=leak, trimmed=leak, in_thread_arenas=True),
+    "leak of small objects beside holes that are trimmed": Model(live=leak, trimmed=leak, in_malloc=False),
     "a neighbour grows more": Model(live=lambda s: s.served / 3, others=lambda s: s.progress * 2 / 3),
 }
 
@@ -163,6 +176,15 @@ def test_the_cause_is_named_before_the_pool_runs_out_and_no_other_ever_is(model,
 def test_what_could_have_several_causes_is_unknown(model):
     for seed in SEEDS:
         assert {each.cause for each in explanations(model, seed)} == {"unknown"}, seed
+
+
+@pytest.mark.parametrize("name", ["fragmentation", "leak"])
+def test_a_daemon_that_starts_between_two_readings_of_the_heap_still_names_the_cause(name):
+    analysis = GrowthAnalysis()
+    first, *rest = snapshots(NAMED[name][0], 0)
+    for snapshot in (replace(first, facts=(replace(first.facts[0], heap=None),)), *rest):
+        growth = analysis.update(snapshot, FitView(), lambda *_: [])
+    assert growth[CGROUP].cause == name
 
 
 def test_steady_growth_is_not_yet_a_leak_while_a_bound_could_come_but_has_its_endpoint_and_remedies():
@@ -224,6 +246,41 @@ def test_an_alert_has_the_cause_the_evidence_and_the_fix(name, said, remedy):
     assert said in alert.description
     assert remedy in alert.remedies[0]
     assert not any("may be leaking" in each for each in alert.remedies)
+
+
+def test_a_cache_that_filled_earlier_is_not_blamed_for_what_a_neighbour_takes_now():
+    model = Model(
+        live=lambda s: 0.75 * (1 - math.exp(-12 * s.progress)),
+        others=lambda s: max(0, s.progress - 0.7) * 0.8,
+        seconds=40 * STEPS,
+    )
+    for seed in SEEDS:
+        found = explanations(model, seed)
+        assert "cache" in {each.cause for each in found}, seed
+        assert (found[-1].cause, found[-1].remedies) == ("unknown", ()), seed
+        assert "has since been level" in found[-1].evidence
+
+
+def seem_to_load(monkeypatch):
+    demand = Demand("cgroup", CGROUP.name, MIB, 2 * MIB, MIB, GIB, "fits", "")
+    fit = FitView((LoadView("gunicorn", "gunicorn", "m", "loading", GIB, (demand,), None),))
+    monkeypatch.setattr(FitAnalysis, "update", lambda *_: (fit, [], frozenset({CGROUP})))
+
+
+def test_workers_that_leak_from_the_start_are_not_excused_as_a_load(monkeypatch):
+    seem_to_load(monkeypatch)
+    analysis = Analysis(Config())
+    findings = [f for each in snapshots(Model(live=leak), 0, 2) for f in analysis.assess(each).findings]
+    pages = [finding for finding in findings if finding.alert.name == "HeadroomRunningOut"]
+    assert "The cause is a leak" in pages[-1].description
+
+
+def test_growth_by_the_clock_is_still_put_down_to_a_load(monkeypatch):
+    seem_to_load(monkeypatch)
+    analysis = Analysis(Config())
+    for snapshot in snapshots(Model(live=lambda s: 0.9 * s.progress), 0, 2):
+        found = analysis.assess(snapshot)
+        assert (found.growth[CGROUP].cause, list(found.findings)) == ("load", [])
 
 
 def report_of_a_kill(before):

@@ -65,6 +65,8 @@ class Analysis:
         requests, request_findings = self._requests.update(snapshot)
         fit, fit_findings, will_fit = self._fit.update(snapshot)
         growth = self._growth.update(snapshot, fit, self.pools.history)
+        # Workers that leak from their first request never level off, and so seem to be loading for ever.
+        will_fit -= {pool for pool, why in growth.items() if why.rules_out_a_load}
         pool_findings = self.pools.findings(snapshot, will_fit=will_fit, growth=growth)
         findings = (
             *fit_findings,

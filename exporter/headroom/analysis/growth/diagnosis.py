@@ -25,6 +25,7 @@ class Diagnosis:
     since: float
     seconds: float
     grown: float
+    top_at: float  # When it first came near to its latest level.
     free_grown: float | None = None  # The part that the allocator holds unused, if it says.
     endpoint: str | None = None
     # At first and lately: the bytes kept for each request, the requests in flight, or the tensors' peak.
@@ -42,3 +43,4 @@ class Growth:
     remedies: tuple[str, ...]
     endpoint: str | None = None
     took_most: bool = False  # It has taken more than is still available.
+    rules_out_a_load: bool = False  # Serving requests is what makes it grow, and it has not stopped.

@@ -66,6 +66,12 @@ class Episode:
         has_quarters = all(end - start >= 2 for start, end in pairwise(self.cuts))
         return has_quarters and len(self.points) >= MIN_POINTS and self.seconds >= MIN_SECONDS
 
+    @property
+    def top_at(self) -> float:
+        held = smooth([point.held for point in self.points])
+        near = held[-1] - LEVEL_RATIO * abs(self.growth)
+        return next(point.time for point, level in zip(self.points, held, strict=True) if level >= near)
+
     def rises(self, measure: Measure) -> list[float]:
         """How much a level rose in each quarter."""
         values = smooth([measure(point) for point in self.points])

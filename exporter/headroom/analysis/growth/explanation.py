@@ -48,9 +48,9 @@ def explain(pool: Pool, pool_growth: float, growers: Sequence[Grower], processes
     worker, server, found = max(growers, key=lambda grower: grower.diagnosis.grown)
     alike = [grower.diagnosis for grower in growers if grower.diagnosis.pattern == found.pattern]
     grown, on_device = sum(each.grown for each in alike), pool.id.kind == "gpu"
-    evidence = f"{printable(worker)} gained {format_size(found.grown)} in {format_duration(found.seconds)}"
+    evidence = _gained(worker, found)
     if len(alike) > 1:
-        evidence += f", and {len(alike) - 1} more grew in the same way"
+        evidence += f" ({len(alike) - 1} more grew in the same way)"
     room = pool.available + max(pool_growth, grown)  # What was left when it began.
     least_share = BUSY_POOL_SHARE if found.pattern == "concurrency" else POOL_SHARE
     if grown < MOST * sum(grower.diagnosis.grown for grower in growers) or grown < least_share * pool_growth:
@@ -73,6 +73,19 @@ def explain(pool: Pool, pool_growth: float, growers: Sequence[Grower], processes
     summary += f", in requests to {printable(endpoint)}." if endpoint else "."
     evidence += f"{_detail(found, on_device)}."
     return Growth(cause, summary, evidence, tuple(remedies), endpoint, took_most=grown > room / 2)
+
+
+def overtaken(grower: Grower, later: float) -> Growth:
+    """For a pool that has taken `later` more since its processes stopped growing."""
+    evidence = (
+        f"{_gained(grower.worker, grower.diagnosis)}, but has since been level while the pool took "
+        f"{format_size(later)} more."
+    )
+    return Growth("unknown", f"{_SUMMARIES['unclear']}.", evidence, ())
+
+
+def _gained(worker: str, found: Diagnosis) -> str:
+    return f"{printable(worker)} gained {format_size(found.grown)} in {format_duration(found.seconds)}"
 
 
 def _detail(found: Diagnosis, on_device: bool) -> str:

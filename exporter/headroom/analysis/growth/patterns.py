@@ -56,6 +56,7 @@ def diagnose(episode: Episode, endpoints: Sequence[str], on_device: bool = False
         episode.start.time,
         episode.seconds,
         episode.growth,
+        episode.top_at,
         episode.rise(_free) if knows_free else None,
     )
     if endpoint := _loaded_by(episode, endpoints):
@@ -120,14 +121,22 @@ def _body_size_ratio(episode: Episode) -> float:
     return last / first
 
 
+def _may_be_trimmed(episode: Episode) -> bool:
+    """Pages that `malloc_trim` gave back still count as free, and would pass for a leak beside them."""
+    if episode.end.live <= 0 or episode.rise(lambda point: point.in_malloc) > episode.growth / 2:
+        return True
+    # Python's small objects are outside malloc. The median passes over a new thread's stack or arena.
+    absent = episode.steps(lambda point: point.address_space - point.held)
+    paces = sorted(step / seconds for step, seconds in zip(absent, episode.steps(_time), strict=True))
+    return paces[len(paces) // 2] * episode.seconds > episode.growth / 2
+
+
 def _of_free_heap(found: Diagnosis, episode: Episode, used: dict[str, Measure]) -> Diagnosis:
     """A burst, or larger requests, also leave free memory behind, which the next such requests will use."""
     is_sustained = min(episode.rises(_free)) >= STOPPED_RATIO * episode.growth
-    # Pages that were trimmed still count as free, and so free memory may outgrow what is held.
-    is_resident = episode.end.live > 0
     if (
         is_sustained
-        and is_resident
+        and not _may_be_trimmed(episode)
         and _is_gradual(episode, _free)
         and _body_size_ratio(episode) < CHANGED_RATIO
     ):

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from headroom.analysis.growth.diagnosis import Diagnosis, Growth
-from headroom.analysis.growth.episode import find_episode
-from headroom.analysis.growth.explanation import Grower, explain
+from headroom.analysis.growth.episode import MIN_SECONDS, find_episode
+from headroom.analysis.growth.explanation import Grower, explain, overtaken
 from headroom.analysis.growth.patterns import diagnose
 from headroom.analysis.growth.series import Point, Series
 from headroom.analysis.growth.tracker import History
@@ -25,6 +25,7 @@ EXPLAIN_SECONDS = 5.0
 SLOW_EXPLAIN_RATIO = 0.02  # A process is diagnosed again once its episode is this much longer,
 JUMP_RATIO = 0.05  # or it has moved by this share of its growth.
 STANDS_RATIO = 0.15
+LATER_RATIO = 0.1  # Of the processes' growth: well above what they can gain while they count as level.
 
 
 @dataclass(slots=True)
@@ -53,7 +54,7 @@ class _Followed:
         shown = self.shown
         if shown and abs(found.grown - shown.grown) <= STANDS_RATIO * shown.grown:
             if found.pattern == "unclear":
-                return shown
+                return replace(shown, top_at=found.top_at)
             if found.pattern == shown.pattern and shown.endpoint and not found.endpoint:
                 return replace(found, endpoint=shown.endpoint)
         self.shown = None if found.pattern == "unclear" else found
@@ -84,10 +85,13 @@ class ProcessGrowth:
         # The heap is read seldom, and means something only beside the other figures of the same moment.
         has_host_point = fact.heap is None or fact.heap.age_seconds <= FRESH_HEAP_SECONDS
         if has_host_point and (followed := self._due(fact, None, snapshot)):
-            point = _point(followed, fact, snapshot)
-            followed.series.add(
-                point._replace(held=fact.anonymous, free=fact.heap.free if fact.heap else None)
+            point = _point(followed, fact, snapshot)._replace(
+                held=fact.anonymous,
+                free=fact.heap.free if fact.heap else None,
+                in_malloc=fact.heap.used if fact.heap else 0,
+                address_space=fact.address_space,
             )
+            followed.series.add(point)
         for device in fact.devices:
             if followed := self._due(fact, device.index, snapshot):
                 point = _point(followed, fact, snapshot)._replace(
@@ -134,9 +138,25 @@ class ProcessGrowth:
                 if (found := followed.diagnose(least))
             ]
             if growers and _has_taken_much(pool, sum(grower.diagnosis.grown for grower in growers)):
-                since = max(growers, key=lambda grower: grower.diagnosis.grown).diagnosis.since
-                before = next((used for _, used in history(pool_id, since)), pool.used)
-                yield pool_id, explain(pool, pool.used - before, growers, len(members))
+                yield pool_id, _explain_pool(pool, growers, len(members), history, snapshot.time)
+
+
+def _explain_pool(pool: Pool, growers: list[Grower], processes: int, history: History, now: float) -> Growth:
+    largest = max(growers, key=lambda grower: grower.diagnosis.grown)
+    levels = history(pool.id, largest.diagnosis.since)
+
+    def pool_growth(since: float) -> int:
+        return pool.used - next((used for time, used in levels if time >= since), pool.used)
+
+    # A cache that filled yesterday is not what is taking the rest of the room today.
+    top_at = max(grower.diagnosis.top_at for grower in growers)
+    later, grown = pool_growth(top_at), sum(grower.diagnosis.grown for grower in growers)
+    is_level = now - top_at >= MIN_SECONDS
+    if is_level and later > LATER_RATIO * grown and _has_taken_much(pool, later):
+        return overtaken(largest, later)
+    growth = explain(pool, pool_growth(largest.diagnosis.since), growers, processes)
+    is_kept_by_requests = bool(growth.remedies and largest.diagnosis.bytes_per_request)
+    return replace(growth, rules_out_a_load=is_kept_by_requests and not is_level)
 
 
 def _has_taken_much(pool: Pool, grown: float) -> bool:

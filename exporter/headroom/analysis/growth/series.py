@@ -20,6 +20,8 @@ class Point(NamedTuple):
     bodies: int = 0
     split: int = 0  # On a device, the part of `free` that is in fragments.
     peak: int = 0  # On a device, the most that was lately in tensors.
+    in_malloc: int = 0  # On the host, what glibc has handed out.
+    address_space: int = 0
 
     @property
     def live(self) -> int:
@@ -44,6 +46,12 @@ class Series:
         return not self._tiers[0] or now - self.latest.time >= TIER_SECONDS[0]
 
     def add(self, point: Point) -> None:
+        if point.free is not None and self._tiers[0] and self.latest.free is None:
+            # The heap is in few reports, and one point without it would leave a whole episode unknown.
+            self._tiers = [
+                deque((each for each in tier if each.free is not None), POINTS_PER_TIER)
+                for tier in self._tiers
+            ]
         self.lowest = min(self.lowest, point.held)
         for tier, seconds in zip(self._tiers, TIER_SECONDS, strict=True):
             if tier and point.time - tier[-1].time < seconds:

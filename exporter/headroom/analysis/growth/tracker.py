@@ -33,7 +33,9 @@ class GrowthAnalysis:
             self._processes = processes.ProcessGrowth()
         if self._processes:
             # A server that is still loading may have grown long before, and for another reason.
-            found = {**self._processes.update(snapshot, facts, history), **found}
+            for pool, growth in self._processes.update(snapshot, facts, history).items():
+                if pool not in found or growth.rules_out_a_load:
+                    found[pool] = growth
         if found or self._recent:
             kept = {
                 pool: each for pool, each in self._recent.items() if snapshot.time - each[0] < KEEP_SECONDS

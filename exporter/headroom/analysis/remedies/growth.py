@@ -35,7 +35,8 @@ def growth_remedies(
             yield expandable_segments("PYTORCH_CUDA_ALLOC_CONF")
         case "unused":
             yield (
-                "Call malloc_trim(0) every minute or so, or use jemalloc: LD_PRELOAD=libjemalloc.so.2. "
+                "Call ctypes.CDLL('libc.so.6').malloc_trim(0) in each worker every minute or so, or install "
+                "jemalloc and set LD_PRELOAD=libjemalloc.so.2. "
                 "If many threads allocate, set MALLOC_ARENA_MAX=2."
             )
         case "reserved":
