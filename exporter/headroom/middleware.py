@@ -177,7 +177,7 @@ class _MemoryWatch:
     """
 
     def __init__(self) -> None:
-        self._statm = os.open("/proc/self/statm", os.O_RDONLY)
+        self._open_statm()
         self._page_bytes = os.sysconf("SC_PAGE_SIZE")
         self._lock = threading.RLock()  # The garbage collector may end an abandoned request anywhere.
         self._serving: set[_Request] = set()
@@ -207,8 +207,19 @@ class _MemoryWatch:
         threading.Thread(target=self._run, name="headroom", daemon=True).start()
 
     def close(self) -> None:
-        with contextlib.suppress(OSError):
+        if self._owns_statm():
             os.close(self._statm)
+
+    def _open_statm(self) -> None:
+        self._statm = os.open("/proc/self/statm", os.O_RDONLY)
+        self._statm_file = os.fstat(self._statm)
+
+    def _owns_statm(self) -> bool:
+        """A program that daemonises closes every descriptor, and its own files then take their numbers."""
+        try:
+            return os.path.samestat(os.fstat(self._statm), self._statm_file)
+        except OSError:
+            return False
 
     def begin(self, request: _Request) -> None:
         text = os.pread(self._statm, 128, 0)
@@ -254,6 +265,8 @@ class _MemoryWatch:
             with contextlib.suppress(Exception):  # MemoryError above all. The next sample may do better.
                 is_report_due = now >= report_due
                 report_due = now + REPORT_SECONDS if is_report_due else report_due
+                if is_report_due and not self._owns_statm():
+                    self._open_statm()
                 status, devices = _read_status(), self._torch.read(look_for_devices=is_report_due)
                 self._sample(status, devices, now)
                 if is_report_due:

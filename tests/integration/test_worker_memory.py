@@ -94,6 +94,19 @@ def test_what_each_endpoint_takes_and_keeps(daemon, address):
         assert daemon.metric("headroom_request_records_total", outcome="unreadable") == 0
 
 
+def test_a_program_that_closes_every_descriptor_keeps_its_new_files_and_still_reports(daemon, address):
+    with ReportingWorker(address) as worker:
+        closed_in_child = worker.run(
+            "report_memory(); os.closerange(3, 100)\n"
+            "own = [os.open(os.devnull, os.O_RDONLY) for _ in range(9)]\n"
+            "if not (child := os.fork()):\n"
+            "    os._exit(sum(os.path.realpath(f'/proc/self/fd/{fd}') != os.devnull for fd in own))\n"
+            "result = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]); held = b'x' * 200 * 2**20"
+        )
+        assert closed_in_child == 0
+        wait_for_metric(daemon, "worker_anonymous_bytes", 200 * MIB)
+
+
 @pytest.mark.parametrize("start", ["report_memory()", "serve('/embed', int)"])
 def test_a_forked_child_reports_its_own_memory(daemon, address, start):
     with ReportingWorker(address) as worker:
