@@ -19,10 +19,10 @@ from rigs.daemon import RunningDaemon
 from rigs.minilm_server import FIXED_MMAP_THRESHOLD, MiniLMServer, batch
 from rigs.servers import free_datagram_port
 
-CASES = ("1,30,200,fixed", "2,100,400,fixed", "3,30,400,default", "4,60,600,default", "5,100,1500,default")
+CASES = ("21,80,380,default", "22,45,640,default", "5,100,1500,default", "2,100,160,fixed")
 REQUESTS = 24
 # Memory for each byte of a request, on the high side, so that what is sent stays under a third of the truth.
-GUESSED_COST = {"fixed": 3900, "default": 8500}
+GUESSED_COST = {"fixed": 3900, "default": 7800}
 
 
 def measure(folder, seed, words, room, allocator):

@@ -49,9 +49,11 @@ REST_SECONDS = 30.0  # In a process that is never idle, the lowest level in this
 HEAP_SECONDS = 5.0
 HEAP_CPU_SHARE = 0.0005
 MAX_HEAP_WALK_SECONDS = 0.1  # After a walk this long there are no more, since each holds up allocations.
+QUICK_HEAP_WALK_SECONDS = 0.001  # Only a heap that is walked this fast is read with each sample.
+QUICK_HEAP_CREDIT_SECONDS = 0.02  # By how much walks may overrun that, since a busy host delays some.
 
-# What a request takes. A device is named by its index, as `cuda:0`.
-ANONYMOUS, ADDRESS_SPACE, DEVICE_PREFIX = "anonymous", "address_space", "cuda:"
+# What a request takes. LIVE is anonymous memory less glibc's free heap. A device is named as `cuda:0`.
+ANONYMOUS, LIVE, ADDRESS_SPACE, DEVICE_PREFIX = "anonymous", "live", "address_space", "cuda:"
 
 _STATUS_FIELD = re.compile(rb"^(VmPeak|VmSize|VmHWM|VmRSS|RssAnon|Threads):\s*(\d+)", re.MULTILINE)
 _SIZE = re.compile(r"(\d+(?:\.\d+)?) ?(?:([kmg])(i?))?b?")
@@ -97,25 +99,38 @@ class _Request:
 
 
 class _HeapReader:
-    """Reads glibc's `mallinfo2`, which walks every free chunk under the heap's locks, and so seldom."""
+    """Reads glibc's `mallinfo2`, which walks every free chunk under the heap's locks: seldom, if slow."""
 
     def __init__(self, cpu_clock: Callable[[], float]) -> None:
         self._cpu_clock = cpu_clock
         self._due = 0.0
+        self._is_quick = True  # Until walks show otherwise.
+        self._credit = QUICK_HEAP_CREDIT_SECONDS
         self._mallinfo2: Any = None
 
     def read(self, now: float) -> dict[str, int] | None:
         """None unless a reading is due and possible."""
         if now < self._due:
             return None
-        self._due = float("inf")
+        self._due = now + HEAP_SECONDS
+        return self._walk(now)
+
+    def free_if_quick(self, now: float) -> int | None:
+        heap = self._walk(now) if self._is_quick else None
+        return heap["free"] if heap else None
+
+    def _walk(self, now: float) -> dict[str, int] | None:
+        due, self._due, self._is_quick = self._due, float("inf"), False
         with contextlib.suppress(ImportError, OSError, AttributeError):  # musl, or glibc before 2.33.
             self._mallinfo2 = self._mallinfo2 or self._find()
             began = self._cpu_clock()
             arena, _, _, _, mapped, _, _, used, free, _ = self._mallinfo2().fields
             took = self._cpu_clock() - began
             if arena and took < MAX_HEAP_WALK_SECONDS:
-                self._due = now + max(HEAP_SECONDS, took / HEAP_CPU_SHARE)
+                credit = self._credit + QUICK_HEAP_WALK_SECONDS - took
+                self._credit = min(max(0.0, credit), QUICK_HEAP_CREDIT_SECONDS)
+                self._is_quick = credit > 0
+                self._due = due if self._is_quick else max(due, now + took / HEAP_CPU_SHARE)
             if arena:  # Otherwise another allocator has taken glibc's place.
                 return {"used": used + mapped, "free": free}
         return None
@@ -192,6 +207,9 @@ class _MemoryWatch:
         self._wake = threading.Event()
 
         self._heap, self._torch = _HeapReader(time.thread_time), _TorchReader()
+        self._heap_free: int | None = None  # At the last sample.
+        self._heap_read_at_level = 0
+        self._has_seen_body = False
         self._marks: dict[str, int] = {}  # The kernel's and PyTorch's own peaks, which nothing here resets.
         self._rest: dict[str, int] = {}
         self._lowest: dict[str, int] = {}
@@ -287,7 +305,9 @@ class _MemoryWatch:
         levels = {ANONYMOUS: self._level[0], ADDRESS_SPACE: self._level[1]}
         levels |= {f"{DEVICE_PREFIX}{device['index']}": device["allocated"] for device in devices}
         peaks = self._peaks_since_last_sample(levels, status, devices)
-        if present := serving + finished:
+        present = serving + finished
+        self._add_live(levels, peaks, any(request.size for request in present), now)
+        if present:
             self._credit(max(present, key=attrgetter("size")), serving, peaks)
         self._follow_rest(levels, not (serving or self._serving), now)
         self._count(finished)
@@ -313,11 +333,31 @@ class _MemoryWatch:
         del peaks["resident"]
         return peaks
 
+    def _add_live(self, levels: dict[str, int], peaks: dict[str, int], has_body: bool, now: float) -> None:
+        """A request that reuses freed memory raises nothing else, so only this shows what it costs."""
+        self._has_seen_body |= has_body
+        before, anonymous = self._heap_free, levels[ANONYMOUS]
+        if has_body or (self._has_seen_body and anonymous != self._heap_read_at_level):
+            self._heap_free, self._heap_read_at_level = self._heap.free_if_quick(now), anonymous
+            # The walk gave up the interpreter, and memory may have been freed meanwhile.
+            self._note_level(os.pread(self._statm, 128, 0))
+            anonymous = min(anonymous, self._level[0])
+        if (free := self._heap_free) is None:
+            self._rest.pop(LIVE, None)
+            return
+        levels[LIVE] = live = max(0, anonymous - free)
+        peaks[LIVE] = live
+        if peaks[ANONYMOUS] > levels[ANONYMOUS] and before is not None:  # A peak between the two samples.
+            peaks[LIVE] = max(live, peaks[ANONYMOUS] - max(free, before))
+        self._rest[LIVE] = min(live, self._rest.get(LIVE, live))
+
     def _credit(self, largest: _Request, serving: list[_Request], peaks: dict[str, int]) -> None:
         """Put these peaks down to the largest request that was in flight."""
         if largest.peaks is None:
             rest = self._rest | {ANONYMOUS: largest.rest[0], ADDRESS_SPACE: largest.rest[1]}
             largest.peaks, largest.others = {name: (level, level) for name, level in rest.items()}, []
+        if LIVE not in peaks:  # Its peak may have been missed.
+            largest.peaks.pop(LIVE, None)
         has_risen = False
         for resource, (level, peak) in largest.peaks.items():
             if peaks.get(resource, 0) > peak:

@@ -105,6 +105,31 @@ def test_says_nothing_where_size_does_not_explain_memory(cost, conditions):
     assert [seed for seed in SEEDS if observe(seed, cost, **conditions)[0]] == []
 
 
+def in_a_heap(wasted, missed=()):
+    sizes = range(10_000, FATAL // 3 + 1, 10_000)
+    return fit_cost(
+        [
+            PeakSample(n, REST, int(REST + linear(n) * (0.75 if n in missed else 1)), (), wasted(n))
+            for n in sizes
+        ]
+    )
+
+
+def test_holes_in_the_heap_count_and_grow_with_requests_up_to_a_point():
+    curve = in_a_heap(lambda size: 100 * MIB)
+    holes = [curve.peak(size, REST) - REST - linear(size) for size in (FATAL / 3, FATAL, 5 * FATAL)]
+    assert holes == pytest.approx([100 * MIB, 364 * MIB, 512 * MIB], rel=0.02)
+
+
+def test_holes_that_the_largest_request_would_fill_do_not_count():
+    assert in_a_heap(lambda size: int(GIB - linear(size))).waste < MIB
+
+
+def test_missed_peaks_do_not_bend_a_line():
+    curve = in_a_heap(lambda size: 0, missed=(120_000, 140_000, 150_000, 170_000, 180_000, 200_000, 210_000))
+    assert curve.largest_within(REST + ROOM, REST) == pytest.approx(FATAL, rel=0.1)
+
+
 def test_more_room_never_gives_a_smaller_size_and_far_more_gives_none():
     curve, rest = observe(0, attention)
     sizes = [curve.largest_within(REST + room * GIB, rest) for room in (-1, 0.5, 1, 2, 8, 64)]
@@ -116,7 +141,7 @@ def test_more_room_never_gives_a_smaller_size_and_far_more_gives_none():
 def test_samples_are_bounded_and_expire():
     rng, store = random.Random(0), PeakSamples()
     for n in range(20_000):
-        store.add(f"/{n % 60}", "anonymous", PeakSample(int(2 ** rng.uniform(0, 30)), 0, n % 7 * MIB), 0)
+        store.add(f"/{n % 80}", "anonymous", PeakSample(int(2 ** rng.uniform(0, 30)), 0, n % 7 * MIB), 0)
     facts = store.facts(HOUR)
     assert len(facts) == MAX_SERIES
     assert max(len(fact.samples) for fact in facts) <= 96

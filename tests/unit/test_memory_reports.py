@@ -128,7 +128,14 @@ def test_any_value_is_read_or_refused(key, value):
     assert len(source.read(Snapshot(0.0)).facts) == was_read
 
 
-def test_a_slow_heap_walk_is_repeated_seldom_and_then_never():
-    clock = iter([0, 0.01, 0, 0.2])
+def test_only_a_quick_heap_is_walked_with_each_sample():
+    clock = iter([0, 0.0003, 0, 0.008, 0, 0.02])
     reader = middleware._HeapReader(lambda: next(clock))
-    assert [reader.read(now) is not None for now in (0, 19, 21, 1e9)] == [True, False, True, False]
+    assert [reader.free_if_quick(now) is not None for now in range(4)] == [True, True, True, False]
+    assert reader.read(30) is None
+
+
+def test_a_slow_heap_walk_is_repeated_seldom_and_then_never():
+    clock = iter([0, 0.03, 0, 0.2])
+    reader = middleware._HeapReader(lambda: next(clock))
+    assert [reader.read(now) is not None for now in (0, 59, 61, 1e9)] == [True, False, True, False]

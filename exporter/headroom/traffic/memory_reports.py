@@ -15,12 +15,20 @@ from headroom.core.facts.worker_memory import (
 )
 from headroom.core.pools import PoolId
 from headroom.core.units import MINUTE
-from headroom.middleware import ADDRESS_SPACE, MAX_OVERLAPPING_SIZES, MAX_REPORT_PATHS, MAX_REPORT_PEAKS
+from headroom.middleware import (
+    ADDRESS_SPACE,
+    ANONYMOUS,
+    LIVE,
+    MAX_OVERLAPPING_SIZES,
+    MAX_REPORT_PATHS,
+    MAX_REPORT_PEAKS,
+)
 from headroom.traffic.endpoints import OTHER
 from headroom.traffic.peak_samples import PeakSamples
 
 MAX_PROCESSES = 128
 MAX_DEVICES = 16
+MAX_RESOURCES = MAX_DEVICES + 8
 MAX_ENDPOINTS = 64  # For each process; the rest count as `other`.
 SILENT_SECONDS = 15.0  # A process reports each second, unless a call holds the interpreter.
 FORGET_SECONDS = 10 * MINUTE
@@ -63,7 +71,7 @@ class PeakReport(msgspec.Struct, frozen=True, array_like=True):
     path: str
     size: Annotated[int, msgspec.Meta(gt=0, lt=2**62)]
     others: Annotated[tuple[Count, ...], msgspec.Meta(max_length=MAX_OVERLAPPING_SIZES)]
-    levels: Annotated[dict[ShortText, tuple[Count, Count]], msgspec.Meta(max_length=MAX_DEVICES + 2)]
+    levels: Annotated[dict[ShortText, tuple[Count, Count]], msgspec.Meta(max_length=MAX_RESOURCES)]
 
 
 class MemoryReport(msgspec.Struct, frozen=True):
@@ -81,7 +89,7 @@ class MemoryReport(msgspec.Struct, frozen=True):
     in_flight: Count = 0
     mapped: Count = 0
     request_limit: Annotated[int, msgspec.Meta(gt=0, lt=2**62)] | None = None
-    rest: Annotated[dict[ShortText, Count], msgspec.Meta(max_length=MAX_DEVICES + 2)] = {}
+    rest: Annotated[dict[ShortText, Count], msgspec.Meta(max_length=MAX_RESOURCES)] = {}
     heap: HeapReport | None = None
     devices: Annotated[tuple[DeviceReport, ...], msgspec.Meta(max_length=MAX_DEVICES)] = ()
     paths: Annotated[tuple[PathReport, ...], msgspec.Meta(max_length=MAX_REPORT_PATHS + 1)] = ()
@@ -216,10 +224,11 @@ class MemoryReports:
             if (endpoint := endpoint_of(request.path)) == OTHER:
                 continue
             for resource, (rest, peak) in request.levels.items():
-                if resource != ADDRESS_SPACE or report.address_space_limit is not None:
-                    self.peaks.add(
-                        endpoint, resource, PeakSample(request.size, rest, peak, request.others), now
-                    )
+                if resource == ADDRESS_SPACE and report.address_space_limit is None:
+                    continue
+                with_holes = request.levels.get(ANONYMOUS, (0, 0))[1] if resource == LIVE else 0
+                sample = PeakSample(request.size, rest, peak, request.others, max(0, with_holes - peak))
+                self.peaks.add(endpoint, resource, sample, now)
         return True
 
     def forget_silent(self, now: float, seconds: float = FORGET_SECONDS) -> None:

@@ -8,7 +8,7 @@ from headroom.core.units import HOUR, MINUTE
 BINS_PER_DOUBLING = 4
 MAX_BINS = 24  # The largest sizes are kept, since they say most about larger ones.
 RECENT_PER_BIN = 2
-MAX_SERIES = 48
+MAX_SERIES = 64
 MAX_AGE_SECONDS = 24 * HOUR
 EXPIRY_PERIOD_SECONDS = MINUTE
 

@@ -4,6 +4,8 @@
 
 `carried` is 1 where a request's memory comes on top of whatever the process holds, as with a leak, and 0
 where the allocator keeps what earlier requests freed and hands it out again.
+
+A curve of live memory leaves out the holes in glibc's heap, so `waste` is added to it.
 """
 
 import math
@@ -24,6 +26,8 @@ NOISE_BYTES = MIB / 4  # No fit counts as closer than this.
 TERM_EVIDENCE = 8.0  # The F statistic at which a curve, a plateau or a carried level is believed.
 BELOW_WEIGHT = 0.5  # Of a sample below the curve, which may have missed its peak.
 USUAL_OVERLAP_QUANTILE = 0.9
+THREAD_HEAP_BYTES = 64 * MIB  # glibc extends a thread's arena by this much at a time.
+MAX_GROWN_WASTE_BYTES = 512 * MIB  # Holes stop growing, since glibc maps each block of over 32 MiB by itself.
 
 # The shares of the largest request's cost that go with the square and the cube of its size.
 _CURVED = ((0.1, 0.0), (0.2, 0.0), (0.35, 0.0), (0.5, 0.0), (0.75, 0.0), (1.0, 0.0), (0.5, 0.5), (0.0, 1.0))
@@ -57,6 +61,7 @@ class CostCurve:
     explained: float = 0.0
     usual_others: tuple[int, ...] = ()  # The requests beside it that a prediction allows for.
     highest_peak: int = 0
+    waste: float = 0.0  # The most that holes would have added to the largest request.
 
     def load(self, size: float, others: Sequence[int]) -> float:
         beside = self.overlap * sum(map(self.shape.at, others)) if self.overlap and others else 0.0
@@ -70,7 +75,15 @@ class CostCurve:
         load = self.load(size, self.usual_others)
         # What is held above every peak seen cannot be left over from those requests.
         held = self.carried * rest + (1 - self.carried) * max(0, rest - self.highest_peak)
-        return self.base + held + self.slope * load + self.slope_error * max(0.0, load - self.mean_load)
+        doubt = self.slope_error * max(0.0, load - self.mean_load)
+        return self.base + held + self.slope * load + doubt + self._waste_at(size)
+
+    def _waste_at(self, size: float) -> float:
+        """Holes grow no faster than the request's own cost. Where there are any, it may strand a heap too."""
+        beyond = self.shape.at(size) - 1
+        grown = self.waste + min(self.waste, self.slope) * beyond
+        stranded = min(THREAD_HEAP_BYTES, 2 * self.waste) * min(1.0, max(0.0, beyond))
+        return min(grown + stranded, max(self.waste, MAX_GROWN_WASTE_BYTES))
 
     def largest_within(self, ceiling: float, rest: int) -> int | None:
         """The largest request whose peak stays under `ceiling`; None if that is far beyond any seen."""
@@ -95,12 +108,15 @@ def fit_cost(samples: Sequence[PeakSample]) -> CostCurve | None:
         curve = _best_curve(risen)
     if not _is_explained(curve, risen) or _may_be_a_leak(curve, risen, samples):
         return None
+    curve = _straightened(curve, risen)
     weights = [1.0 if sample.peak >= curve.expected(sample) else BELOW_WEIGHT for sample in risen]
     by_overlap = sorted(samples, key=lambda sample: curve.load(0, sample.others))
     return replace(
         _fit(curve, risen, weights),
         usual_others=by_overlap[int(USUAL_OVERLAP_QUANTILE * len(samples))].others if curve.overlap else (),
         highest_peak=max(sample.peak for sample in risen),
+        # A smaller request leaves holes that the largest would have filled.
+        waste=max(0.0, *(s.wasted - curve.slope * max(0.0, 1 - curve.shape.at(s.size)) for s in risen)),
     )
 
 
@@ -136,6 +152,17 @@ def _best_curve(samples: Sequence[PeakSample]) -> CostCurve:
                 scored.append((error * penalty ** (terms + (carried > 0)), shape, carried, overlap))
     _, shape, carried, overlap = min(scored, key=lambda each: each[0])
     return _fit(CostCurve(shape, carried, overlap), samples, [1.0] * len(samples))
+
+
+def _straightened(curve: CostCurve, samples: Sequence[PeakSample]) -> CostCurve:
+    """Samples that missed their peak can bend a line, so a bend must also show in the upper ones alone."""
+    if not (curve.shape.square or curve.shape.cube):
+        return curve
+    scatter = math.sqrt(curve.squared_error / len(samples))
+    upper = [sample for sample in samples if sample.peak >= curve.expected(sample) - scatter / 2]
+    if len(upper) < 2 * MIN_SAMPLES or _best_curve(upper).shape[1:] != CostShape(1)[1:]:
+        return curve
+    return _fit(replace(curve, shape=CostShape(curve.shape.unit)), samples, [1.0] * len(samples))
 
 
 def _centred(values: Sequence[float]) -> list[float]:

@@ -5,15 +5,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from headroom.analysis.request_cost.curve import CostCurve, fit_cost
+from headroom.analysis.request_cost.curve import THREAD_HEAP_BYTES, CostCurve, fit_cost
 from headroom.core.facts.request_peaks import PeakSample, RequestPeaks
 from headroom.core.facts.worker_memory import WorkerMemory
 from headroom.core.pools import HOST_MEMORY
 from headroom.core.snapshot import Snapshot
 from headroom.core.units import MINUTE
-from headroom.middleware import ADDRESS_SPACE, ANONYMOUS, DEVICE_PREFIX
+from headroom.middleware import ADDRESS_SPACE, ANONYMOUS, DEVICE_PREFIX, LIVE
 
 MARGIN = 0.97
+ARENA_STEP_BYTES = 2 * THREAD_HEAP_BYTES  # What glibc maps for an instant, to align a new heap.
 SMOOTHED_SNAPSHOTS = 5  # A worker and its pool are not read at the same instant.
 FIRST_REFIT_SECONDS = 0.1
 REFIT_BACKOFF = 1.1  # A fit takes milliseconds, so a curve is redone less often as it settles.
@@ -98,19 +99,27 @@ def _safe_size(endpoint: str, curves: dict[str, CostCurve], snapshot: Snapshot) 
     for process in snapshot.facts_of(WorkerMemory):
         if not any(each.endpoint == endpoint for each in process.endpoints):
             continue
-        for resource, curve in curves.items():
-            if (rest := process.rest.get(resource)) is None:
-                continue
-            ceilings = list(_ceilings(resource, process, snapshot))
-            if resource == ANONYMOUS and ADDRESS_SPACE not in curves:
-                # Address space moves in steps of 64 MiB, which can hide its own curve.
-                untouched = process.rest.get(ADDRESS_SPACE, rest) - rest
+        for resource, curve in _telling_curves(curves, process).items():
+            rest, ceilings = process.rest[resource], list(_ceilings(resource, process, snapshot))
+            if resource in (ANONYMOUS, LIVE):
+                untouched = process.rest.get(ADDRESS_SPACE, rest) - process.rest.get(ANONYMOUS, rest)
                 ceilings += [_Ceiling(c.level - untouched, c.bound) for c in _address_space(process)]
             if None in ceilings:
                 return None
             if ceiling := min(filter(None, ceilings), default=None):
                 found.append(_within(ceiling, curve, rest))
     return min(filter(None, found), key=lambda safe: safe.bytes, default=None)
+
+
+def _telling_curves(curves: dict[str, CostCurve], process: WorkerMemory) -> dict[str, CostCurve]:
+    """Leaves out those that only repeat another, with the allocator's noise on top."""
+    curves = {resource: curve for resource, curve in curves.items() if resource in process.rest}
+    touched = max((curves[r].slope + curves[r].waste for r in (ANONYMOUS, LIVE) if r in curves), default=0)
+    if ADDRESS_SPACE in curves and curves[ADDRESS_SPACE].slope < touched + ARENA_STEP_BYTES:
+        del curves[ADDRESS_SPACE]
+    if LIVE in process.rest:  # Anonymous memory also holds what other endpoints have freed.
+        curves.pop(ANONYMOUS, None)
+    return curves
 
 
 def _within(ceiling: _Ceiling, curve: CostCurve, rest: int) -> SafeSize | None:
@@ -122,7 +131,7 @@ def _within(ceiling: _Ceiling, curve: CostCurve, rest: int) -> SafeSize | None:
         bound=ceiling.bound,
         room_bytes=max(0, ceiling.level - rest),
         largest_seen_bytes=curve.shape.unit,
-        largest_seen_cost_bytes=int(curve.slope),
+        largest_seen_cost_bytes=int(curve.slope + curve.waste),
         is_superlinear=bool(curve.shape.square or curve.shape.cube),
         concurrency=1 + len(curve.usual_others),
     )
@@ -132,7 +141,7 @@ def _ceilings(resource: str, process: WorkerMemory, snapshot: Snapshot) -> Itera
     """Each limit on a process's use of a resource, or None for one that cannot be read."""
     if resource == ADDRESS_SPACE:
         yield from _address_space(process)
-    elif resource == ANONYMOUS:
+    elif resource in (ANONYMOUS, LIVE):
         yield from _host_ceilings(process, snapshot)
     for device in process.devices:
         if resource == f"{DEVICE_PREFIX}{device.index}":

@@ -15,6 +15,7 @@ class PeakSample(NamedTuple):
     rest: int  # The level with no request in flight.
     peak: int
     others: tuple[int, ...] = ()  # The sizes of the requests served beside it.
+    wasted: int = 0  # Of live memory: how much higher anonymous memory went, for the holes in the heap.
 
     @property
     def has_risen(self) -> bool:
