@@ -105,7 +105,7 @@ def test_a_non_root_sidecar_sees_its_servers_limit_workers_volumes_and_gpu(guest
     sidecar.wait_for(lambda: sidecar.metric("headroom_used_bytes", **shm) == 5 * MIB, "the server's /dev/shm")
     assert sidecar.metric("headroom_capacity_bytes", **shm) == GIB
     sidecar.wait_for(lambda: pools(sidecar, "volume").get("pod:emptyDir/cache") == 40 * GIB, "the sizeLimit")
-    assert sidecar.samples("headroom_pool_info", pool="node:/", eviction="imagefs.available")
+    assert sidecar.samples("headroom_pool_info", pool="node:/", eviction="nodefs.available")
     member = {"worker": "vllm-server", "cgroup": "vllm-server"}
     sidecar.wait_for(lambda: sidecar.samples("headroom_worker_info", **member), "the server's cgroup")
     limit = {"kind": "cgroup", "pool": "vllm-server"}
