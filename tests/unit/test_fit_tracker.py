@@ -1,3 +1,4 @@
+import random
 from dataclasses import replace
 
 import pytest
@@ -376,3 +377,14 @@ def test_a_draft_model_is_part_of_the_demand():
     )
     assert drafting.demand(GPU) - alone.demand(GPU) == 3
     assert (alone.paged, drafting.paged) == (False, True)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_workers_that_leak_from_the_start_are_neither_excused_nor_called_a_load(seed):
+    rng, machine = random.Random(seed), Machine(FOUR_WORKERS)
+    sizes = dict.fromkeys(range(4), 1.0)
+    while sum(sizes.values()) < 15.9:
+        sizes[rng.randrange(4)] += rng.uniform(0.01, 0.06)
+        machine.step(sizes)
+        assert sum(sizes.values()) < 8 or not machine.will_fit
+    assert not machine.paged

@@ -16,6 +16,7 @@ NEED_MET_AFTER_SECONDS = 2.0
 NOT_LOADING_AFTER_SECONDS = 5.0  # A load that is out of sight would have grown by then.
 LEAST_WEIGHTS_SHARE = 1 / 8  # 32 bits quantized to 4.
 SURELY_LOADED_BYTES = 256 * MIB
+SERVING_AFTER_REGROWTHS = 5  # A worker that has seemed loaded this often, and grown again, is at work.
 
 
 @dataclass(slots=True)
@@ -25,6 +26,7 @@ class GrowthTimer:
     mark: int
     grew_at: float
     grew: bool = False
+    regrowths: int = 0  # Of a worker: the times that it grew after it had seemed loaded.
 
     def update(self, amount: int, now: float) -> bool:
         if grown := amount > self.mark + max(MIB, self.mark // 200):
@@ -109,7 +111,10 @@ class LoadPhase:
         self._workers = {w.pid: before.get(w.pid) or GrowthTimer(progress.private(w), now) for w in holders}
         self._rested &= self._workers.keys()
         for worker in holders:
-            if self._workers[worker.pid].update(progress.private(worker), now):
+            timer = self._workers[worker.pid]
+            seemed_loaded = worker.pid in self._rested and now - timer.grew_at >= WORKER_LOADED_AFTER_SECONDS
+            if timer.update(progress.private(worker), now):
+                timer.regrowths += seemed_loaded
                 self._rested.discard(worker.pid)
             elif not load.processes[worker.pid].busy:
                 self._rested.add(worker.pid)
@@ -143,6 +148,8 @@ class LoadPhase:
 
     def up(self, progress: LoadProgress) -> list[Worker]:
         """The workers that have loaded. One that is far smaller than the rest has not begun."""
+        if all(timer.regrowths >= SERVING_AFTER_REGROWTHS for timer in self._workers.values()):
+            return []  # None is still to load, so the size of one says nothing of the others.
         now, largest = progress.snapshot.time, max(map(progress.private, progress.holders), default=0)
         least_rss = _least_loaded_rss(progress)
         return [
