@@ -105,7 +105,7 @@ class _HeapReader:
         self._cpu_clock = cpu_clock
         self._due = 0.0
         self._is_quick = True  # Until walks show otherwise.
-        self._credit = QUICK_HEAP_CREDIT_SECONDS
+        self._credit_seconds = QUICK_HEAP_CREDIT_SECONDS
         self._mallinfo2: Any = None
 
     def read(self, now: float) -> dict[str, int] | None:
@@ -127,8 +127,8 @@ class _HeapReader:
             arena, _, _, _, mapped, _, _, used, free, _ = self._mallinfo2().fields
             took = self._cpu_clock() - began
             if arena and took < MAX_HEAP_WALK_SECONDS:
-                credit = self._credit + QUICK_HEAP_WALK_SECONDS - took
-                self._credit = min(max(0.0, credit), QUICK_HEAP_CREDIT_SECONDS)
+                credit = self._credit_seconds + QUICK_HEAP_WALK_SECONDS - took
+                self._credit_seconds = min(max(0.0, credit), QUICK_HEAP_CREDIT_SECONDS)
                 self._is_quick = credit > 0
                 self._due = due if self._is_quick else max(due, now + took / HEAP_CPU_SHARE)
             if arena:  # Otherwise another allocator has taken glibc's place.
@@ -308,7 +308,10 @@ class _MemoryWatch:
         present = serving + finished
         self._add_live(levels, peaks, any(request.size for request in present), now)
         if present:
-            self._credit(max(present, key=attrgetter("size")), serving, peaks)
+            largest = max(present, key=attrgetter("size"))
+            if serving and largest.peaks and largest not in serving:  # The levels are now those of the next.
+                peaks = {name: peak if peak > levels[name] else 0 for name, peak in peaks.items()}
+            self._credit(largest, serving, peaks)
         self._follow_rest(levels, not (serving or self._serving), now)
         self._count(finished)
         for path, change in _drain(self._freed_after):

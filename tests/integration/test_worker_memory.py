@@ -100,10 +100,11 @@ def test_requests_that_only_reuse_freed_memory_still_show_their_cost(daemon, add
             "import resource, time; resource.setrlimit(resource.RLIMIT_AS, (2**30, 2**30))\n"
             "def take(size): held = [b'x' * 50_000 for _ in range(size // 50)]; time.sleep(0.3)\n"
             "blocks = [b'x' * n for n in [50_000] * 2500]; del blocks[:-1]\n"
+            "serve('/embed', lambda: take(50), 50)\n"
             "for size in range(100_000, 0, -10_000):\n"
             "    serve('/embed', lambda: take(size), size); serve('/flat', lambda: take(40_000), size)"
         )
-        wait_for_metric(daemon, "worker_requests_total", 20)
+        wait_for_metric(daemon, "worker_requests_total", 21)
         assert 500_000 < wait_for_metric(daemon, "request_safe_size_bytes", endpoint="/embed") < 1_000_000
         assert daemon.metric("headroom_request_safe_size_bytes", endpoint="/flat") is None
 
