@@ -6,6 +6,8 @@ route:
       group_by: [alertname, cluster, namespace, job, instance, kind, pool]
       group_wait: 5s
       routes:
+        - matchers: ['severity = "critical"', 'node != ""', 'pool =~ "node:.*|memory|memory.available"']
+          group_by: [severity, node, kind, pool]
         - matchers: ['pod != ""']
           group_by: [alertname, namespace, pod, kind, pool]
           routes:
