@@ -3,6 +3,8 @@
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 
+import msgspec
+
 from headroom.alerts.catalogue.failures import FIRING_SECONDS
 from headroom.core.findings import Easing, Finding, has_room_again
 from headroom.core.pools import Pool
@@ -32,8 +34,7 @@ class Episode:
         return self.correction or self.finding.description
 
 
-@dataclass(slots=True)
-class _TrackedFinding:
+class _TrackedFinding(msgspec.Struct):
     finding: Finding
     first_seen: float
     last_seen: float

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+import msgspec
+
 from headroom.alerts.catalogue import requests as alerts
 from headroom.analysis.remedies import requests as remedies
 from headroom.analysis.request_cost.findings import advised_limit, keep_limit, unsafe_requests
@@ -52,8 +54,7 @@ class _Limit(NamedTuple):
     setting: ConfiguredLimit | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class _EndpointLimits:
+class _EndpointLimits(msgspec.Struct, frozen=True):
     """One endpoint's view, with the limits that its findings describe."""
 
     view: EndpointView

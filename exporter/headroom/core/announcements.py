@@ -1,12 +1,11 @@
 """What receivers have been told, in the form that outlives a reload or a restart."""
 
-from dataclasses import dataclass
+import msgspec
 
 from headroom.core.findings import Finding
 
 
-@dataclass(frozen=True, slots=True)
-class Announcement:
+class Announcement(msgspec.Struct, frozen=True):
     """An alert that is open at the receivers. Times are those of snapshots."""
 
     finding: Finding

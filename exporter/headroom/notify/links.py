@@ -7,8 +7,9 @@ import shlex
 import socket
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from urllib.parse import quote, urlencode, urlsplit
+
+import msgspec
 
 from headroom.config.delivery import URL_PLACEHOLDER
 from headroom.config.schema import Address
@@ -16,8 +17,7 @@ from headroom.core.pools import PoolId
 from headroom.core.text import printable
 
 
-@dataclass(frozen=True, slots=True)
-class InstanceLinks:
+class InstanceLinks(msgspec.Struct, frozen=True):
     """Builds the links of one daemon's alerts."""
 
     base_url: str

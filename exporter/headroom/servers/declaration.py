@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+import msgspec
+
 from headroom.core.facts.models import KvCache
 from headroom.core.facts.requests import ConfiguredLimit
 from headroom.core.launch import Launch, Loader
@@ -45,8 +47,7 @@ class RequestLimit(Protocol):
         """The limit that such a process was started with, or None if it has none."""
 
 
-@dataclass(frozen=True, slots=True)
-class KvCacheMetrics:
+class KvCacheMetrics(msgspec.Struct, frozen=True):
     """How to read the use of the KV cache from a server's own /metrics."""
 
     names: tuple[str, ...]

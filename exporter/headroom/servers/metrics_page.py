@@ -1,15 +1,15 @@
 """Where a server serves its own metrics, going by how it was started."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+
+import msgspec
 
 from headroom.servers.settings import Settings
 
 ReadPort = Callable[[Settings], int | None]
 
 
-@dataclass(frozen=True, slots=True)
-class MetricsPage:
+class MetricsPage(msgspec.Struct, frozen=True):
     """It is asked for on loopback, and only if one of the server's own processes listens on the port."""
 
     role: str  # The name of the role whose settings give the port.

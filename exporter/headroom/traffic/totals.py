@@ -3,7 +3,8 @@
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterable
-from dataclasses import dataclass
+
+import msgspec
 
 from headroom.core.facts.requests import BUCKETS, EndpointTraffic
 from headroom.core.units import HOUR
@@ -20,8 +21,7 @@ _BODILESS_METHODS = frozenset(("GET", "HEAD", "OPTIONS", "DELETE"))
 _UNLABELLED_STATUSES = frozenset((0, *range(300, 400), 401, 403, 404, 405, 444, 501))
 
 
-@dataclass(slots=True)
-class _Period:
+class _Period(msgspec.Struct):
     """One endpoint's counts over a fraction of the window. A size of -1 means none."""
 
     start: float

@@ -1,7 +1,8 @@
 """Reports evictions: a pool past the kubelet's limit, and then the end of a pod."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+import msgspec
 
 from headroom.analysis.failures.report import Failure
 from headroom.analysis.failures.trail import RecentSamples
@@ -24,8 +25,7 @@ ROOM_RATIO = 0.01  # A breach goes on until this much is free, so that hovering 
 _SHORT_OF = {"nodefs.available": "the node's disk space", "nodefs.inodesFree": "the node's inodes"}
 
 
-@dataclass(slots=True)
-class _Breach:
+class _Breach(msgspec.Struct):
     began: float
     last_seen: float
     pool: Pool  # As it was then.

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import Literal, get_args
 
 import msgspec
@@ -31,8 +30,7 @@ STEADY_SCATTER, ERRATIC_SCATTER = 0.05, 0.25
 ROUNDING_BITS = 8  # Sizes are rounded up to a MiB or, if more, by at most one part in 2^8.
 
 
-@dataclass(frozen=True, slots=True)
-class WorkerLoad:
+class WorkerLoad(msgspec.Struct, frozen=True):
     """A server's like workers in one pool."""
 
     count: int
@@ -40,8 +38,7 @@ class WorkerLoad:
     least_bytes: int  # What one fewer would surely free.
 
 
-@dataclass(frozen=True, slots=True)
-class Observed:
+class Observed(msgspec.Struct, frozen=True):
     """What is known of one pool, or of the same pool in each replica of a workload."""
 
     kind: Kind

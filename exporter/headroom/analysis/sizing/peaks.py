@@ -1,8 +1,9 @@
 """Summarises usage as the peaks of a few equal periods, which shows how well a peak repeats."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
+
+import msgspec
 
 from headroom.core.units import DAY
 
@@ -12,8 +13,7 @@ LEAST_GROWTH_RATIO = 0.02  # Of the peak, over the later half.
 RISING_SHARE = 0.75  # Of the periods in that half. One step up is a load, not growth.
 
 
-@dataclass(frozen=True, slots=True)
-class Peaks:
+class Peaks(msgspec.Struct, frozen=True):
     """The most used in each period that has a sample, oldest first."""
 
     amounts: tuple[int, ...]

@@ -2,7 +2,8 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+
+import msgspec
 
 from headroom.analysis.forecast.history import UsageHistory
 from headroom.analysis.sizing.advice import (
@@ -36,8 +37,7 @@ SUMMED_RSS = "This sums the RSS of the workers that have no limit, so pages that
 History = Callable[[PoolId, float], Sequence[tuple[float, int]]]
 
 
-@dataclass(slots=True)
-class _KeptMapped:
+class _KeptMapped(msgspec.Struct):
     """What a cgroup keeps mapped: the most that lasted a whole period or, if more, what it has now."""
 
     since: float

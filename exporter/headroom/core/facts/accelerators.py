@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import msgspec
+
 from headroom.core.pools import PoolId
 
 
@@ -24,15 +26,13 @@ class NeuronHostMemory:
     parts: Mapping[str, int]
 
 
-@dataclass(frozen=True, slots=True)
-class UnifiedMemory:
+class UnifiedMemory(msgspec.Struct, frozen=True):
     """A fact: a GPU has no pool, since it allocates from the host's. No cgroup is charged for that."""
 
     device: int
 
 
-@dataclass(frozen=True, slots=True)
-class GpuFault:
+class GpuFault(msgspec.Struct, frozen=True):
     """A fact: the driver has reported an error on a GPU, or has lost it."""
 
     device: int

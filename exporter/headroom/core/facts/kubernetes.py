@@ -7,13 +7,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+import msgspec
+
 from headroom.core.pods import PodContainer, PodName
 from headroom.core.pools import EvictionSignal, PoolId
 from headroom.core.reserve import Reserve
 
 
-@dataclass(frozen=True, slots=True)
-class EvictionThresholds:
+class EvictionThresholds(msgspec.Struct, frozen=True):
     """A fact: where the kubelet begins to evict. A signal may have a hard threshold and a soft one."""
 
     by_signal: Mapping[str, tuple[Reserve, ...]]
@@ -24,8 +25,7 @@ class EvictionThresholds:
         return max((each.of(capacity) for each in self.by_signal.get(signal, ())), default=0)
 
 
-@dataclass(frozen=True, slots=True)
-class NodeDisks:
+class NodeDisks(msgspec.Struct, frozen=True):
     """A fact: the names of the volumes that the kubelet watches. They are often the same."""
 
     nodefs: str | None  # Holds emptyDirs and logs.
@@ -42,8 +42,7 @@ class PodLimits:
     told_to_sidecar: frozenset[EvictionSignal] = frozenset()  # The kinds that its sidecar is given too.
 
 
-@dataclass(frozen=True, slots=True)
-class PodStorage:
+class PodStorage(msgspec.Struct, frozen=True):
     """A fact: what one pod holds of the node's disks, without its logs."""
 
     pod: PodName | None
@@ -52,16 +51,14 @@ class PodStorage:
     directory: str | None  # Where most of that went, as the pod sees it. Users' text.
 
 
-@dataclass(frozen=True, slots=True)
-class MountLimits:
+class MountLimits(msgspec.Struct, frozen=True):
     """A fact: the pod's limits that a write under each mount point of one container counts against."""
 
     pids: frozenset[int]  # As in `MountTable`.
     pools: Mapping[str, tuple[PoolId, ...]]
 
 
-@dataclass(frozen=True, slots=True)
-class PodMemory:
+class PodMemory(msgspec.Struct, frozen=True):
     """A fact: how the memory limit of headroom's own pod bears on its containers."""
 
     pool: PoolId
@@ -69,8 +66,7 @@ class PodMemory:
     left_behind: int  # Files in memory-backed volumes that count against no running container.
 
 
-@dataclass(frozen=True, slots=True)
-class PodEnded:
+class PodEnded(msgspec.Struct, frozen=True):
     """A fact: a pod on the node has ended. A source repeats it for a while, and it is reported once."""
 
     pod: PodName
@@ -80,8 +76,7 @@ class PodEnded:
     message: str | None = None  # The kubelet's own words for that, printable.
 
 
-@dataclass(frozen=True, slots=True)
-class ContainerKilled:
+class ContainerKilled(msgspec.Struct, frozen=True):
     """A fact: Kubernetes says that a container was OOMKilled. It is repeated like `PodEnded`."""
 
     container: PodContainer
@@ -89,16 +84,14 @@ class ContainerKilled:
     limit: int | None  # Of its memory.
 
 
-@dataclass(frozen=True, slots=True)
-class KnownPods:
+class KnownPods(msgspec.Struct, frozen=True):
     """A fact: the pods that the API lists on this node, or lately did."""
 
     uids: Mapping[PodName, str]
     is_current: bool  # If so, the API will say why each one ends.
 
 
-@dataclass(frozen=True, slots=True)
-class WatchedBySidecar:
+class WatchedBySidecar(msgspec.Struct, frozen=True):
     """A fact: the containers on the node whose own sidecar alerts on their pools."""
 
     containers: frozenset[PodContainer]

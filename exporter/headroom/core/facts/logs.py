@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from typing import Literal
 
+import msgspec
+
 from headroom.core.evidence import Evidence
 
 
-@dataclass(frozen=True, slots=True)
-class SkippedLog:
+class SkippedLog(msgspec.Struct, frozen=True):
     """A fact: how much of one followed log came too fast to be read line by line."""
 
     source: str

@@ -1,7 +1,8 @@
 """Facts about how high a worker's memory went while it served requests of known sizes."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
+
+import msgspec
 
 from headroom.core.units import MIB
 
@@ -23,8 +24,7 @@ class PeakSample(NamedTuple):
         return self.peak - self.rest >= LEAST_RISE_BYTES
 
 
-@dataclass(frozen=True, slots=True)
-class RequestPeaks:
+class RequestPeaks(msgspec.Struct, frozen=True):
     """A fact: samples of one endpoint's use of one resource, from every process that serves it."""
 
     endpoint: str

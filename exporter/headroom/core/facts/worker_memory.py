@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+import msgspec
+
 from headroom.core.pools import PoolId
 from headroom.core.units import MINUTE
 
@@ -10,8 +12,7 @@ PEAK_SECONDS = MINUTE  # How long a recent peak stays, so that a scrape sees it.
 RETRY_SECONDS = 5 * MINUTE
 
 
-@dataclass(frozen=True, slots=True)
-class GlibcHeap:
+class GlibcHeap(msgspec.Struct, frozen=True):
     """What glibc's malloc holds. Python's small objects and other allocators' memory are outside it."""
 
     used: int
@@ -19,8 +20,7 @@ class GlibcHeap:
     age_seconds: float  # It is read every 5 s at most, and less often as the heap fragments.
 
 
-@dataclass(frozen=True, slots=True)
-class TorchDevice:
+class TorchDevice(msgspec.Struct, frozen=True):
     """What PyTorch's caching allocator holds of one CUDA device."""
 
     index: int  # As the process numbers it.
@@ -34,8 +34,7 @@ class TorchDevice:
     ooms: int
 
 
-@dataclass(frozen=True, slots=True)
-class EndpointMemory:
+class EndpointMemory(msgspec.Struct, frozen=True):
     """One endpoint's requests to one process, since the daemon first heard from that process."""
 
     endpoint: str

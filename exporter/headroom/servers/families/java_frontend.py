@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+import msgspec
 
 from headroom.core.facts.requests import ConfiguredLimit, LimitPitfall
 from headroom.core.launch import Launch, Plan
@@ -18,8 +19,7 @@ def worker_port(command: CommandLine) -> str | None:
     return command.port("--port", "--sock-name")
 
 
-@dataclass(frozen=True, slots=True)
-class JavaFrontend:
+class JavaFrontend(msgspec.Struct, frozen=True):
     """One such server's frontend: its process, its launch and, as a `RequestLimit`, its size limit."""
 
     server: str

@@ -4,8 +4,9 @@ import os
 import time
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
+
+import msgspec
 
 from headroom.core.facts.counts import DescriptorType, DescriptorUse
 from headroom.core.pools import Pool, PoolId
@@ -52,8 +53,7 @@ def _type_of(target: str) -> DescriptorType:
     return "deleted files" if target.endswith(" (deleted)") else "files"
 
 
-@dataclass(slots=True)
-class _DescriptorTable:
+class _DescriptorTable(msgspec.Struct):
     """One process's descriptors."""
 
     pid: int

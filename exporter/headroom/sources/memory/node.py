@@ -3,8 +3,9 @@
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
+
+import msgspec
 
 from headroom.config.node import Node
 from headroom.core.facts import Fact
@@ -24,8 +25,7 @@ MAX_DEPTH = 4  # Above the pods' cgroup, for a kubelet with --cgroup-root; and f
 _User = tuple[int, int]  # With its group.
 
 
-@dataclass(slots=True)
-class _Pod:
+class _Pod(msgspec.Struct):
     name: PodName
     cgroup: Cgroup
     seen_at: float  # When it last had a container.

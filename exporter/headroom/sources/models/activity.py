@@ -1,8 +1,9 @@
 """Tells a worker that has finished loading from one that is still at it, though its memory is level."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
 from pathlib import Path
+
+import msgspec
 
 from headroom.core.units import MIB
 from headroom.sources import procfs
@@ -13,8 +14,7 @@ _IDLE_TICKS = 2  # Timers and pings take this much between two samples.
 _STATE, _MAJOR_FAULTS, _USER_TICKS, _SYSTEM_TICKS = 0, 9, 11, 12  # In /proc/PID/stat, after the name.
 
 
-@dataclass(slots=True)
-class _LastSeen:
+class _LastSeen(msgspec.Struct):
     rss: int
     changed_at: float
     ticks: int = 0

@@ -2,8 +2,9 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+
+import msgspec
 
 from headroom.core.facts.models import KV_CACHE_SOURCE, KvCache
 from headroom.core.snapshot import Snapshot
@@ -62,8 +63,7 @@ class KvCacheSource(Source):
         return Reading(facts=[cache])
 
 
-@dataclass(slots=True)
-class _Attempts:
+class _Attempts(msgspec.Struct):
     """What came of asking one server."""
 
     has_answered: bool = False

@@ -2,9 +2,10 @@
 
 import time
 from collections.abc import Collection
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
+
+import msgspec
 
 from headroom.core.launch import Variant
 from headroom.core.snapshot import Snapshot
@@ -26,8 +27,7 @@ class ModelKey(NamedTuple):
     variant: Variant | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class FolderState:
+class FolderState(msgspec.Struct, frozen=True):
     model: Model | None
     problem: str | None
     # From just before the files were looked at. Against a later one, bytes that arrived since count twice.

@@ -9,6 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
+
 from headroom.sources import procfs
 
 RELIST_SECONDS = 5.0
@@ -32,8 +34,7 @@ class Process:
         return self.pid, self.start_ticks
 
 
-@dataclass(slots=True)
-class ResidentSize:
+class ResidentSize(msgspec.Struct):
     now: int
     least: int  # Zero for a process that started while the table was kept.
 

@@ -4,7 +4,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple, cast
 
 import msgspec
@@ -133,7 +133,7 @@ class _Fleet:
             was_killed=replicas.killed_at is not None and replicas.killed_at > replicas.resized_at,
             preallocated=use == "device" and any_preallocates(self._servers[key.workload]),
         )
-        return replace(seen, remark=WHOLE_MACHINE) if key.kind == "host" else seen
+        return msgspec.structs.replace(seen, remark=WHOLE_MACHINE) if key.kind == "host" else seen
 
     def _narrow_to_the_data(self) -> None:
         """Spend the steps on the time that has samples, which may be an hour of the fortnight asked for."""
