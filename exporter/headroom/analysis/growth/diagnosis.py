@@ -18,7 +18,7 @@ Pattern = Literal[
 
 
 @dataclass(frozen=True, slots=True)
-class Diagnosis:
+class GrowthDiagnosis:
     """How one process's memory grew."""
 
     pattern: Pattern

@@ -21,7 +21,7 @@ def smooth(values: Sequence[float]) -> list[float]:
     return [inner[0], *inner, inner[-1]]
 
 
-def find_episode(points: Sequence[Point], least_bytes: float) -> "Episode | None":
+def find_episode(points: Sequence[Point], least_bytes: float) -> "GrowthEpisode | None":
     """The latest growth of at least `least_bytes`, without the level time before it or most of that after."""
     if len(points) < MIN_POINTS:
         return None
@@ -46,10 +46,10 @@ def find_episode(points: Sequence[Point], least_bytes: float) -> "Episode | None
     first = max(i for i in range(first, len(points)) if held[i] <= held[first] + LEVEL_RATIO * growth)
     top = next(i for i in range(first, len(points)) if held[i] >= held[-1] - LEVEL_RATIO * growth)
     end = max(bisect_left(times, times[top] + (times[top] - times[first]) / 2), first + MIN_POINTS) + 1
-    return Episode(points[max(0, first - 1) : end])
+    return GrowthEpisode(points[max(0, first - 1) : end])
 
 
-class Episode:
+class GrowthEpisode:
     """Points over which memory grew, cut into quarters by time. The two at the ends only steady the rest."""
 
     def __init__(self, points: Sequence[Point]) -> None:

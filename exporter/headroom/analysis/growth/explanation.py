@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from headroom.analysis.growth.diagnosis import Diagnosis, Growth, GrowthCause, Pattern
+from headroom.analysis.growth.diagnosis import Growth, GrowthCause, GrowthDiagnosis, Pattern
 from headroom.analysis.growth.patterns import MOST
 from headroom.analysis.remedies.growth import growth_remedies, recycling_remedy
 from headroom.core.pools import Pool
@@ -40,7 +40,7 @@ _SUMMARIES: dict[Pattern, str] = {
 class Grower(NamedTuple):
     worker: str
     server: str | None
-    diagnosis: Diagnosis
+    diagnosis: GrowthDiagnosis
 
 
 def explain(pool: Pool, pool_growth: float, growers: Sequence[Grower], processes: int) -> Growth:
@@ -84,11 +84,11 @@ def overtaken(grower: Grower, later: float) -> Growth:
     return Growth("unknown", f"{_SUMMARIES['unclear']}.", evidence, ())
 
 
-def _gained(worker: str, found: Diagnosis) -> str:
+def _gained(worker: str, found: GrowthDiagnosis) -> str:
     return f"{printable(worker)} gained {format_size(found.grown)} in {format_duration(found.seconds)}"
 
 
-def _detail(found: Diagnosis, on_device: bool) -> str:
+def _detail(found: GrowthDiagnosis, on_device: bool) -> str:
     first, last = found.change or (0, 0)
     free = format_size(min(found.free_grown or 0, found.grown))
     match found.pattern:

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from headroom.analysis.growth.diagnosis import Diagnosis
-from headroom.analysis.growth.episode import Episode, Measure
+from headroom.analysis.growth.diagnosis import GrowthDiagnosis
+from headroom.analysis.growth.episode import GrowthEpisode, Measure
 from headroom.analysis.growth.series import Point
 from headroom.core.units import MINUTE
 from headroom.traffic.endpoints import OTHER
@@ -48,10 +48,10 @@ def _free(point: Point) -> float:
     return point.free or 0
 
 
-def diagnose(episode: Episode, endpoints: Sequence[str], on_device: bool = False) -> Diagnosis:
+def diagnose(episode: GrowthEpisode, endpoints: Sequence[str], on_device: bool = False) -> GrowthDiagnosis:
     """`endpoints` names the counts in each point's `requests`."""
     knows_free = all(point.free is not None for point in episode.points)
-    found = Diagnosis(
+    found = GrowthDiagnosis(
         "unclear",
         episode.start.time,
         episode.seconds,
@@ -94,7 +94,7 @@ def diagnose(episode: Episode, endpoints: Sequence[str], on_device: bool = False
     return replace(found, pattern="mixed") if min(kept, found.free_grown) > 0 else found
 
 
-def _loaded_by(episode: Episode, endpoints: Sequence[str]) -> str | None:
+def _loaded_by(episode: GrowthEpisode, endpoints: Sequence[str]) -> str | None:
     """The one endpoint that was first used as live memory took one step, and has added nothing since."""
     points, steps = episode.points, episode.steps(_live)
     at = max(range(len(steps)), key=steps.__getitem__)
@@ -109,19 +109,19 @@ def _loaded_by(episode: Episode, endpoints: Sequence[str]) -> str | None:
     return endpoints[new[0]] if is_in_use else None
 
 
-def _is_gradual(episode: Episode, measure: Measure) -> bool:
+def _is_gradual(episode: GrowthEpisode, measure: Measure) -> bool:
     rise = episode.rise(measure)
     return max(episode.steps(measure)) < STEP_SHARE * rise and episode.worst_fall(measure) < FALL_SHARE * rise
 
 
-def _body_size_ratio(episode: Episode) -> float:
+def _body_size_ratio(episode: GrowthEpisode) -> float:
     """The mean request in the last quarter, to that in the first."""
     sizes, counts = episode.rises(lambda p: p.body_bytes), episode.rises(lambda p: p.bodies)
     first, last = ((sizes[i] + 1) / counts[i] if sizes[i] > 0 < counts[i] else 1 for i in (0, -1))
     return last / first
 
 
-def _may_be_trimmed(episode: Episode) -> bool:
+def _may_be_trimmed(episode: GrowthEpisode) -> bool:
     """Pages that `malloc_trim` gave back still count as free, and would pass for a leak beside them."""
     if episode.end.live <= 0 or episode.rise(lambda point: point.in_malloc) > episode.growth / 2:
         return True
@@ -131,7 +131,9 @@ def _may_be_trimmed(episode: Episode) -> bool:
     return paces[len(paces) // 2] * episode.seconds > episode.growth / 2
 
 
-def _of_free_heap(found: Diagnosis, episode: Episode, used: dict[str, Measure]) -> Diagnosis:
+def _of_free_heap(
+    found: GrowthDiagnosis, episode: GrowthEpisode, used: dict[str, Measure]
+) -> GrowthDiagnosis:
     """A burst, or larger requests, also leave free memory behind, which the next such requests will use."""
     is_sustained = min(episode.rises(_free)) >= STOPPED_RATIO * episode.growth
     if (
@@ -145,7 +147,7 @@ def _of_free_heap(found: Diagnosis, episode: Episode, used: dict[str, Measure]) 
     return found
 
 
-def _of_device_cache(found: Diagnosis, episode: Episode) -> Diagnosis:
+def _of_device_cache(found: GrowthDiagnosis, episode: GrowthEpisode) -> GrowthDiagnosis:
     peaks, splits = episode.means(lambda point: point.peak), episode.means(lambda point: point.split)
     higher, more_split = (peaks[-1] - peaks[0]) * 4 / 3, (splits[-1] - splits[0]) * 4 / 3
     if higher >= MOST * episode.growth:
@@ -159,7 +161,7 @@ def _of_device_cache(found: Diagnosis, episode: Episode) -> Diagnosis:
 
 
 def _driver(
-    episode: Episode, measure: Measure, used: dict[str, Measure]
+    episode: GrowthEpisode, measure: Measure, used: dict[str, Measure]
 ) -> tuple[Measure | None, str | None]:
     """The count of requests that the growth follows better than the clock, and its endpoint if it has one.
 
@@ -180,7 +182,7 @@ def _driver(
     return (_requests if every + LIKELIER <= clock else None), None
 
 
-def _rates(episode: Episode, measure: Measure, count: Measure) -> list[float] | None:
+def _rates(episode: GrowthEpisode, measure: Measure, count: Measure) -> list[float] | None:
     """The growth for each thing counted, by quarter. None if a quarter has too few."""
     counted = episode.rises(count)
     if min(counted) < LEAST_IN_A_QUARTER:
@@ -212,7 +214,9 @@ def _tails_off(rates: list[float]) -> bool:
     return is_gentle and (third <= first / 2 or last > STOPPED_RATIO * first)
 
 
-def _of_kept_memory(found: Diagnosis, episode: Episode, kept: Measure, used: dict[str, Measure]) -> Diagnosis:
+def _of_kept_memory(
+    found: GrowthDiagnosis, episode: GrowthEpisode, kept: Measure, used: dict[str, Measure]
+) -> GrowthDiagnosis:
     if not _is_gradual(episode, kept):
         return found
     driver, endpoint = _driver(episode, kept, used)
@@ -242,7 +246,7 @@ def _of_kept_memory(found: Diagnosis, episode: Episode, kept: Measure, used: dic
     return found
 
 
-def _with_rate(found: Diagnosis, episode: Episode, measure: Measure) -> Diagnosis:
+def _with_rate(found: GrowthDiagnosis, episode: GrowthEpisode, measure: Measure) -> GrowthDiagnosis:
     requests = sum(episode.rises(_requests)[1:])
     rate = sum(episode.rises(measure)[1:]) / requests if requests >= LEAST_REQUESTS else 0
     return replace(found, bytes_per_request=rate if rate > 0 else None)

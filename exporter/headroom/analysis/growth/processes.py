@@ -4,11 +4,11 @@ from array import array
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from headroom.analysis.growth.diagnosis import Diagnosis, Growth
+from headroom.analysis.growth.diagnosis import Growth, GrowthDiagnosis
 from headroom.analysis.growth.episode import MIN_SECONDS, find_episode
 from headroom.analysis.growth.explanation import Grower, explain, overtaken
 from headroom.analysis.growth.patterns import diagnose
-from headroom.analysis.growth.series import Point, Series
+from headroom.analysis.growth.series import MemorySeries, Point
 from headroom.analysis.growth.tracker import History
 from headroom.core.facts.requests import EndpointTraffic
 from headroom.core.facts.worker_memory import WorkerMemory
@@ -33,13 +33,13 @@ class _Followed:
     """One process's use of the host, or of one device."""
 
     on_device: bool
-    series: Series = field(default_factory=Series)
+    series: MemorySeries = field(default_factory=MemorySeries)
     endpoints: dict[str, None] = field(default_factory=dict)  # In the order of the points' counts.
-    diagnosis: Diagnosis | None = None
+    diagnosis: GrowthDiagnosis | None = None
     diagnosed: Point | None = None
-    shown: Diagnosis | None = None  # The last that passed its tests.
+    shown: GrowthDiagnosis | None = None  # The last that passed its tests.
 
-    def diagnose(self, least_bytes: float) -> Diagnosis | None:
+    def diagnose(self, least_bytes: float) -> GrowthDiagnosis | None:
         now, then, last = self.series.latest, self.diagnosed, self.diagnosis
         is_recent = then and last and now.time - then.time < SLOW_EXPLAIN_RATIO * (now.time - last.since)
         has_jumped = then and last and abs(now.held - then.held) > JUMP_RATIO * last.grown
@@ -49,7 +49,7 @@ class _Followed:
             self.diagnosis, self.diagnosed = found and self._steadied(found), now
         return self.diagnosis
 
-    def _steadied(self, found: Diagnosis) -> Diagnosis:
+    def _steadied(self, found: GrowthDiagnosis) -> GrowthDiagnosis:
         """Noise fails a test now and then. So what was shown stands until memory has moved on."""
         shown = self.shown
         if shown and abs(found.grown - shown.grown) <= STANDS_RATIO * shown.grown:

@@ -31,7 +31,7 @@ class Point(NamedTuple):
         return self.requests[endpoint] if endpoint < len(self.requests) else 0
 
 
-class Series:
+class MemorySeries:
     """Keeps minutes in detail and days in outline, in a fixed number of points."""
 
     def __init__(self) -> None:
