@@ -22,7 +22,7 @@ PACKAGES = (
 )
 UNUSED = (
     *(f"usr/share/{name}" for name in ("bash-completion", "info", "lintian", "locale", "man")),
-    *(f"usr/lib/{PYTHON}/{name}" for name in ("sitecustomize.py", "test")),
+    *(f"usr/lib/{PYTHON}/{name}" for name in ("sitecustomize.*", "test")),
     f"usr/lib/{PYTHON}/lib-dynload/_dbm.*",  # The only user of Berkeley DB.
 )
 PREFIX = "opt/headroom"
