@@ -4,7 +4,7 @@ from importlib import import_module as _import_module
 
 from headroom import _importer
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Each is imported on first use, so that a server which wants only the middleware pays for none of them.
 # `__init__.pyi` lists them again for type checkers.

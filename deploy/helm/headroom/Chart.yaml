@@ -2,6 +2,6 @@ apiVersion: v2
 name: headroom
 description: Warns before the pods on each node run out of GPU memory, memory or disk
 type: application
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0
 kubeVersion: ">=1.30.0-0" # For appArmorProfile.

@@ -13,4 +13,4 @@ patches:
 images:
   - name: localhost/headroom
     newName: localhost/headroom # Where you pushed it; see docs/deploying/docker.md.
-    newTag: 0.1.0
+    newTag: 0.2.0
