@@ -159,7 +159,9 @@ def test_without_the_role_it_says_so_and_still_alerts_and_a_new_token_mends_it(p
     place.act_as("headroom")
 
     place.wait_for_event(daemon, f"{place.namespace}/chat-0/server")
-    assert daemon.metric("headroom_source_up", source="kubernetes-api:watch") == 1
+    daemon.wait_for(
+        lambda: daemon.metric("headroom_source_up", source="kubernetes-api:watch") == 1, "the watch"
+    )
 
 
 def test_the_role_allows_nothing_more(cluster):

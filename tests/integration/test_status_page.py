@@ -106,7 +106,7 @@ def test_a_refresh_keeps_the_order_a_selection_and_a_closed_report(page, tmp_pat
 
         trouble.namespace.path(trouble.volume / "all").write_bytes(bytes(64 * 2**20))
 
-        expect(page.locator(".pool", has_text="cache")).to_contain_text("has run out")
+        expect(page.locator(".pool", has_text="mnt/cache")).to_contain_text("has run out")
         expect(page.locator("details")).to_have_count(2)
         assert page.locator(".pool bdi").all_text_contents()[:2] == [str(trouble.volume), "GPU 0"]
         assert page.evaluate("getSelection().toString()") == selected

@@ -116,6 +116,13 @@ input()
 """
 
 
+def has_ended(process):
+    try:
+        return process.status() == "zombie"
+    except psutil.NoSuchProcess:
+        return True
+
+
 def test_a_child_that_is_stuck_in_a_read_ends_with_a_killed_parent(tmp_path):
     command = [sys.executable, "-c", PARENT, tiny(tmp_path)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as parent:
@@ -124,7 +131,7 @@ def test_a_child_that_is_stuck_in_a_read_ends_with_a_killed_parent(tmp_path):
         # With its input held open, it stays in a read that the parent's death does not end.
         with open(f"/proc/{child.pid}/fd/0", "wb"):
             parent.kill()
-            wait_for(lambda: not child.is_running() or child.status() == "zombie")
+            wait_for(lambda: has_ended(child))
 
 
 def test_hard_links_share_one_read_and_a_change_is_read_again(tmp_path, reader, requests):
