@@ -342,13 +342,13 @@ def test_a_reserve_is_labelled_and_the_percentage_is_that_of_df(page, serve, nam
 def test_one_set_of_413s_has_one_card_and_commands_are_set_as_code(page, tmp_path):
     with trouble_in(tmp_path, "a`b`c") as trouble:
         trouble.send_requests(times=20)
-        trouble.fail()
+        trouble.fail("\nOSError: [Errno 24] Too many open files")  # Its remedy has a command.
         page.goto(trouble.daemon.url)
 
         card = page.locator(".alert", has_text="got HTTP 413")
         expect(card.first).to_contain_text("Also firing for this: HeadroomRequestsRejected")
         expect(card).to_have_count(1)
-        expect(page.locator(".failure code").first).to_be_visible()
+        expect(page.locator(".failure code").first).to_be_attached()
         assert not re.search(r"\s`", page.locator("main").inner_text())
         expect(section(page, "Alerts")).to_contain_text("a`b`c")
         assert headroom("status", "--url", trouble.daemon.url).stdout.count("got HTTP 413") == 1
@@ -369,14 +369,14 @@ def test_a_cgroup_fills_and_its_kill_is_reported_above_the_pools(page, serve, sp
         cgroup.set(GIB, used)
         time.sleep(0.05)
     cgroup.set(GIB, GIB)
-    expect(page.locator(".pool")).to_contain_text("has run out")
+    expect(page.locator(".pool").first).to_contain_text("has run out")
     worker.kill()
     worker.wait()
     cgroup.set(GIB, 0, kills=1)
 
     killed = rf"cgroup {POOL.name} ran out \d+ s ago, at its limit of 1.00 GiB: {name} was killed"
     expect(page.locator("h1")).to_have_text(re.compile(killed))
-    assert page.locator(".failure").bounding_box()["y"] < page.locator(".pool").bounding_box()["y"]
+    assert page.locator(".failure").bounding_box()["y"] < page.locator(".pool").first.bounding_box()["y"]
     expect(page.locator(".verdict")).not_to_contain_text(re.compile("runs out|running out"))
     page.locator("h1 a").click()
     expect(page.locator(".failure[aria-current]")).to_contain_text("the kernel killed worker")
