@@ -132,7 +132,8 @@ def test_a_launchers_child_is_killed_while_loading(guest):
 def test_a_container_killed_whole_is_reported_at_the_next_start(guest, sidecar, killed_container):
     [failure] = [failure for failure in sidecar.status()["failures"] if failure["previous_run"]]
     assert not killed_container or guest.cgroup_version == 1
-    assert failure["certainty"] == "likely" or killed_container
+    # Under version 1 the daemon may have counted the kill before the runtime ended it.
+    assert failure["certainty"] in (("likely",) if guest.cgroup_version == 2 else ("likely", "certain"))
     assert failure["worker"] == "server.py-0"
     assert (failure["usage"]["pool"], failure["usage"]["limit"]) == ("/container", 192 * MIB)
     assert "HeadroomRanOut firing: Before headroom last started: Out of memory" in sidecar.log

@@ -6,6 +6,8 @@ from contextlib import suppress
 from rigs.daemon import RunningDaemon
 from rigs.waiting import wait_for
 
+RETRIES = 5
+
 # Takes HOG_MIB over HOG_SECONDS once the file HOG_AFTER exists, and keeps it. Its code is locked in memory:
 # reading that back over 9p at each step would put off the kill for minutes.
 HOG = """
@@ -65,6 +67,13 @@ class GuestDaemon(RunningDaemon):
                 return condition() or time.sleep(0.7)
 
         return super().wait_for(is_met, what, timeout)
+
+    def get(self, path):
+        """A guest that is short of CPU may take longer to answer than the daemon gives a connection."""
+        for _ in range(RETRIES):
+            with suppress(ConnectionError):
+                return super().get(path)
+        return super().get(path)
 
     def pool(self, kind, name):
         pools = self.status()["pools"]
