@@ -5,20 +5,16 @@ import re
 import shlex
 import shutil
 import sys
-import time
-from contextlib import suppress
-from http.client import RemoteDisconnected
 from pathlib import Path
 
 import pytest
 
 from headroom.core.units import GIB, MIB
 from headroom.tools.doctor.fixes import fix_for
-from rigs.daemon import RunningDaemon
 from rigs.guest import Guest
+from rigs.guest_daemon import GuestDaemon
 from rigs.model_files import write_safetensors
 from rigs.nvml import Gpu, Nvml
-from rigs.waiting import wait_for
 
 pytestmark = [pytest.mark.extended, pytest.mark.timeout(900), pytest.mark.xdist_group("systemd")]
 
@@ -62,19 +58,13 @@ systemctl start vllm
 """
 
 
-class Service(RunningDaemon):
+class Service(GuestDaemon):
     def __init__(self, guest, port):
         self.guest, self.url = guest, f"http://127.0.0.1:{port}"
 
-    def wait_for(self, condition, what="the condition", timeout=180):
-        return wait_for(lambda: condition() or time.sleep(1), what, timeout)
-
-    def get(self, path):
-        """The daemon hangs up after 10 s, which a starved guest can spend on one answer."""
-        for _ in range(3):
-            with suppress(RemoteDisconnected):
-                return super().get(path)
-        return super().get(path)
+    @property
+    def log(self):
+        return self.guest.run("systemctl status --no-pager headroom || true")
 
     def show(self, name):
         return self.guest.run(f"systemctl show --value --property {name} headroom").strip()

@@ -63,7 +63,7 @@ class GuestDaemon(RunningDaemon):
         """Slowly, since each answer takes from the guest's one emulated processor."""
 
         def is_met():
-            with suppress(TimeoutError):
+            with suppress(TimeoutError, ConnectionError):
                 return condition() or time.sleep(0.7)
 
         return super().wait_for(is_met, what, timeout)
