@@ -63,6 +63,11 @@ def wait_for_workers(daemon, pids_by_name):
     wait_for(agrees, f"the RSS of {pids_by_name}", explain=listed)
 
 
+def configured_limit(daemon):
+    """It follows the workers by a sample."""
+    return daemon.wait_for(lambda: daemon.metric("headroom_request_limit_bytes", basis="configured"))
+
+
 def the_page(daemon):
     [alert] = daemon.wait_for(lambda: daemon.alerts("critical", WILL_NOT_FIT.name), timeout=300)
     return alert
@@ -80,7 +85,7 @@ def test_llama_server_is_named_measured_and_left_in_peace(watch, tmp_path):
         for first in range(300, 305):
             server.complete(100, first)
         wait_for_workers(daemon, {"llama-server-0": pid})  # A port that the kernel chose is not in a name.
-        limit = daemon.metric("headroom_request_limit_bytes", basis="configured")
+        limit = configured_limit(daemon)
         assert (server.post("/tokenize", int(limit)), server.post("/tokenize", int(limit) + 1)) == (200, 413)
         assert stays_silent(daemon)
 
@@ -111,7 +116,7 @@ def test_multi_model_server_is_named_measured_and_left_in_peace(watch, tmp_path)
         workers = sorted(server.wait_until_loaded())
         [java] = [process.pid for process in server.processes() if process.name() == "java"]
         wait_for_workers(daemon, {"mms-frontend": java, "mms-0": workers[0], "mms-1": workers[1]})
-        assert daemon.metric("headroom_request_limit_bytes", basis="configured") == 1_000_000
+        assert configured_limit(daemon) == 1_000_000
         assert [server.post("/predictions/encoder", size) for size in (1_000_000, 1_000_001)] == [200, 413]
         assert stays_silent(daemon)
 

@@ -33,7 +33,7 @@ def test_a_followed_log_is_reported_everywhere_and_through_rotation(serve, tmp_p
     log, message = tmp_path / "server.log", tmp_path / "termination-log"
     log.write_text(CUDA)  # History.
     daemon = serve("--error-log", log, "--termination-log", message, config=QUIET)
-    assert [sample.value for sample in daemon.samples("headroom_failures_total")] == [0] * 8
+    assert [sample.value for sample in daemon.samples("headroom_failures_total")] == [0] * 10
 
     log.rename(tmp_path / "server.log.1")
     append(log, CUDA * 3)
