@@ -54,7 +54,8 @@ def test_a_hung_mount_blinds_only_itself_and_heals(serve, namespace, fuse_mount)
     assert f"source volume:{point} is down: no answer within 5 s" in daemon.log
     assert daemon.metric("headroom_capacity_bytes", pool=point) is None
     assert daemon.metric("headroom_source_up", source="volume:/dev/shm") == 1
-    daemon.wait_for(lambda: threads(daemon) <= threads_before + 1, "one thread for the hung call")
+    # Fifty samples have passed. A few threads, such as a second for HTTP, start only when first needed.
+    daemon.wait_for(lambda: threads(daemon) <= threads_before + 3, "no thread for each sample")
     server.send_signal(signal.SIGCONT)
     daemon.wait_for(lambda: daemon.metric("headroom_capacity_bytes", pool=point) == fuse.CAPACITY)
 
