@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 from headroom.alerts.catalogue.fit import RUNNING_ON_CPU, WILL_NOT_FIT
+from headroom.analysis.fit.tracker import FIRST_LOOK_SECONDS
 from headroom.core.units import GIB, MIB
 from rigs.cpu_servers import OLLAMA_MODEL, LlamaServer, MultiModelServer, Ollama, write_ollama_store
 from rigs.daemon import headroom
@@ -35,6 +36,8 @@ def watch(serve, tmp_path):
         cgroup.set(limit, 0)
         daemon = serve("--pid", server.process.pid, prefix=cgroup.prefix, config=OWN_POOLS, **options)
         daemon.wait_for(lambda: daemon.status()["workers"])
+        # A server that is there at the first look, and does not grow, is taken to have loaded.
+        daemon.wait_for(lambda: daemon.status()["watched_seconds"] > FIRST_LOOK_SECONDS + 1)
         server.resume()
         return daemon
 
