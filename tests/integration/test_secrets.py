@@ -62,7 +62,8 @@ def test_no_route_log_notification_or_file_holds_a_planted_secret(
     )
     seen = []
 
-    for cause, cases in FAILURES.items():
+    # A KV cache's error that follows a memory error is taken for part of it.
+    for cause, cases in sorted(FAILURES.items(), key=lambda item: item[0] != "kv_cache"):
         _, text, _ = rng.choice(cases)
         # The copies with a secret inside may no longer match; the last one does.
         offsets = (*rng.sample(range(len(text)), 5), 0)
