@@ -29,6 +29,7 @@ from rigs.model_files import decoder_config, write_decoder
 from rigs.overload_inputs import Sizes
 from rigs.waiting import free_port, wait_for
 
+READ_PATIENCE_SECONDS = 150
 POLL_SECONDS = 0.2
 # A receiver that is slow at one path, and rate-limited at any other.
 RECEIVER = """
@@ -170,11 +171,24 @@ def watch(meter, error_log, seconds):
 
 
 def status_once_models_are_read(meter):
-    """The child that reads them counts against the limit too, and the loads may have starved it."""
-    time.sleep(1)
-    meter.look()
-    status = meter.try_get("/api/v1/status")
-    return status and not re.search("still (being read|reading)", status) and status
+    """The child that reads them counts against the limit too, and the loads may have starved it.
+
+    Under emulation a read may pass its deadline and be tried again for ever, so the wait has an end.
+    """
+    began = time.monotonic()
+    while True:
+        # An emulated daemon leaves its nice child no time.
+        with suppress(psutil.Error):
+            for child in meter.process.children():
+                child.nice(-5)
+        asked = time.monotonic()
+        meter.look()
+        status = meter.try_get("/api/v1/status")
+        is_late = time.monotonic() > began + READ_PATIENCE_SECONDS
+        if status and (is_late or not re.search("still (being read|reading)", status)):
+            return status
+        assert time.monotonic() < began + 3 * READ_PATIENCE_SECONDS, "no status"
+        time.sleep(1 + time.monotonic() - asked)  # An answer takes the processor from the reader.
 
 
 def overload(inputs, work, sizes, seconds, cgroup=None):
@@ -199,7 +213,7 @@ def overload(inputs, work, sizes, seconds, cgroup=None):
             running = {name: pool.submit(run_writer, *load, seconds) for name, load in loads.items()}
             delay = watch(meter, logs / "server.log", seconds)
             done = {name: writer.result() for name, writer in running.items()}  # Raises a writer's ENOSPC.
-        status = wait_for(lambda: status_once_models_are_read(meter), "the models to be read", 600)
+        status = status_once_models_are_read(meter)
         (work / "routes").write_text(status + meter.metrics)
         said = [(work / name).read_text() for name in ("routes", "daemon.log", "received")]
         return meter.worst | {
