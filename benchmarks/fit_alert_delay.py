@@ -6,6 +6,7 @@
 The limit is a stand-in cgroup's, so nothing is killed.
 """
 
+import os
 import random
 import statistics
 import sys
@@ -16,17 +17,25 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from headroom.alerts.catalogue.fit import WILL_NOT_FIT
+from headroom.analysis.fit.tracker import FIRST_LOOK_SECONDS
 from headroom.core.units import MIB
 from rigs.cpu_servers import LlamaServer, MultiModelServer
 from rigs.daemon import RunningDaemon
 from rigs.runnable_gguf import SMOLLM2_135M, write_runnable
 from rigs.staged_cgroup import StagedCgroup
 
-STARTS, LIMIT_BYTES, GOAL_SECONDS = 5, 900 * MIB, 2.0
+STARTS, LIMIT_BYTES, GOAL_SECONDS = 3, 900 * MIB, 2.0
+
+
+def held_llama_server(folder):
+    """With no real limit it would have loaded between two samples, so a FIFO that nobody writes holds it."""
+    os.mkfifo(folder / "keys")
+    model = write_runnable(folder / "model.gguf", SMOLLM2_135M)
+    return LlamaServer(folder, model, "-c", 131072, "--api-key-file", folder / "keys")
+
+
 SERVERS = {
-    "llama-server -c 131072": lambda folder: LlamaServer(
-        folder, write_runnable(folder / "model.gguf", SMOLLM2_135M), "-c", 131072
-    ),
+    "llama-server -c 131072": held_llama_server,
     "Multi Model Server, four MiniLM workers": lambda folder: MultiModelServer(folder, 4),
 }
 
@@ -38,7 +47,7 @@ def delay(server, folder):
         daemon = RunningDaemon(folder / "daemon", "--pid", pid, prefix=cgroup.prefix)
         try:
             daemon.wait_until_listening()
-            time.sleep(2 + random.random())  # Anywhere between two samples.
+            time.sleep(FIRST_LOOK_SECONDS + 1 + random.random())  # Anywhere between two samples.
             started = time.monotonic()
             server.resume()
             daemon.wait_for(lambda: WILL_NOT_FIT.name in daemon.ever_fired())

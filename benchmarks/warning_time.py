@@ -125,7 +125,7 @@ def report_twins(prometheus, twins):
 
 def is_credible(left, consumed, rate):
     """The bar that docs/internals/forecasting.md sets for smooth growth, on the writer's own figures."""
-    return left <= max(0.2 * consumed, min(0.3 * consumed, 10 * rate))
+    return left <= max(0.2 * consumed, min(0.3 * consumed, 10 * rate, 0.15 * (left + consumed)))
 
 
 def alert_delay(folder, seconds):
