@@ -1,6 +1,7 @@
 import os
 import signal
 
+import psutil
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -25,6 +26,13 @@ pytest_plugins = [
     "rigs.sandbox",
     "rigs.tiers",
 ]
+
+
+@pytest.fixture(autouse=True)
+def _restore_procfs_path():
+    """Reading a stand-in /proc points psutil at it, for the whole process."""
+    yield
+    psutil.PROCFS_PATH = "/proc"
 
 
 @pytest.hookimpl(wrapper=True)

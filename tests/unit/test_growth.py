@@ -321,7 +321,7 @@ def test_a_level_worker_is_never_diagnosed(monkeypatch):
 
 
 def test_a_month_takes_a_bounded_number_of_points_and_days_of_it_are_kept():
-    kept = series.Series()
+    kept = series.MemorySeries()
     for time in range(0, 30 * DAY, 300):
         kept.add(series.Point(time, MIB, None))
     times = [point.time for point in kept.points()]

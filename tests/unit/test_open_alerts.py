@@ -136,7 +136,7 @@ def test_the_file_keeps_everything_and_pages_first_when_it_is_full(tmp_path):
     told = frozenset({"webhook-1"})
     both = [Announcement(each, 10.0, None, {"host": "a"}, told) for each in (FORECAST, FAILURE)]
     assert through_the_file(tmp_path, both, 30.0) == (both, 30.0)
-    warning = replace(both[0], finding=Finding(FILLING_UP, "x" * 1000, pool=POOL))
+    warning = msgspec.structs.replace(both[0], finding=Finding(FILLING_UP, "x" * 1000, pool=POOL))
     kept, _ = through_the_file(tmp_path, [warning] * 500 + both)
     assert kept[:2] == both
     assert 100 < len(kept) < 500

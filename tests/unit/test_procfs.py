@@ -14,11 +14,6 @@ PROC = Path("/proc")
 MIB = 2**20
 
 
-@pytest.fixture(autouse=True)
-def _restore_procfs_path(monkeypatch):
-    monkeypatch.setattr(psutil, "PROCFS_PATH", "/proc")
-
-
 @pytest.fixture
 def child():
     code = "held = b'x' * 2**26; print(flush=True); input()"
