@@ -189,3 +189,15 @@ def test_a_server_is_left_to_its_sidecar_only_while_that_runs(node):
     write(pod / ("b" * 64), cgroup_procs="")
 
     assert sample().facts_of(WatchedBySidecar) == [WatchedBySidecar(frozenset())]
+
+
+def test_a_pod_that_ends_stays_its_sidecars_for_a_while(node, monkeypatch):
+    """Or the DaemonSet would page again for an eviction, which stops the sidecar before the API tells."""
+    pod, sample = node
+    sample()
+
+    shutil.rmtree(pod)
+
+    assert sample().facts_of(WatchedBySidecar) == [WatchedBySidecar(frozenset({SERVER}))]
+    monkeypatch.setattr("headroom.sources.memory.node.KEEP_WATCHED_SECONDS", 0)
+    assert sample().facts_of(WatchedBySidecar) == [WatchedBySidecar(frozenset())]

@@ -20,6 +20,8 @@ from headroom.sources.memory.cgroup import MIN_LEFT_BEHIND_BYTES, CgroupSource, 
 from headroom.sources.memory.cgroup_files import Cgroup
 
 KEEP_ENDED_SECONDS = 10.0  # An ended container or pod is still reported, so that its end can be explained.
+# A pod's sidecar is stopped last, and has reported its end by the time that the API does.
+KEEP_WATCHED_SECONDS = 60.0
 MAX_DEPTH = 4  # Above the pods' cgroup, for a kubelet with --cgroup-root; and from there to a container.
 
 _User = tuple[int, int]  # With its group.
@@ -46,6 +48,7 @@ class NodeSource(Source):
         self._pods: dict[str, _Pod] = {}  # By the directory of its cgroup.
         self._ended: list[tuple[float, PodEnded]] = []
         self._server_users: dict[PodContainer, _User] = {}  # Of each container that has had a worker.
+        self._watched_at: dict[PodContainer, float] = {}  # When each was last seen with its sidecar.
 
     def read(self, latest: Snapshot) -> Reading:
         containers = find_containers(self._containers_dir)
@@ -55,6 +58,7 @@ class NodeSource(Source):
             limited[ALL_PODS] = LimitedCgroup([pods], kills_whole_containers=pods.version == 2)
         used: dict[str, int] = {}
         sidecars: dict[PodName, _User | None] = {}
+        running: set[PodContainer] = set()  # Of those that were left to a sidecar.
         for known in self._pods.values():
             known.shared = 0
         for identifier, container, pod in _containers(pods, pods, MAX_DEPTH):
@@ -63,6 +67,8 @@ class NodeSource(Source):
                 name = str(owner)
                 if owner.container == self._sidecar and (pid := container.first_pid()):
                     sidecars[owner.pod_name] = self._user_of(pid)
+                if owner in self._watched_at and container.first_pid():
+                    running.add(owner)
                 with suppress(FileNotFoundError):
                     usage = container.usage()
                     known = self._pods.setdefault(pod.directory, _Pod(owner.pod_name, pod, latest.time))
@@ -86,7 +92,8 @@ class NodeSource(Source):
             if own in limited or (name in used and ALL_PODS in limited):
                 members[worker.pid] = own if own in limited else ALL_PODS
         memory = ContainerMemory(used, {str(owner): owner for owner in containers.values()})
-        facts: list[Fact] = [Membership(members), memory, *ended, self._watched_by_sidecar(latest, sidecars)]
+        watched = self._watched_by_sidecar(latest, sidecars, running)
+        facts: list[Fact] = [Membership(members), memory, *ended, watched]
         return Reading(pools=pod_pools, facts=facts, children=list(self._sources.values()))
 
     def _update_sources(self, limited: dict[PoolId, LimitedCgroup], now: float) -> None:
@@ -132,17 +139,21 @@ class NodeSource(Source):
         return pools
 
     def _watched_by_sidecar(
-        self, latest: Snapshot, sidecars: dict[PodName, _User | None]
+        self, latest: Snapshot, sidecars: dict[PodName, _User | None], running: set[PodContainer]
     ) -> WatchedBySidecar:
-        """A sidecar watches only the containers of servers, while it runs and if it has their user."""
+        """A sidecar watches the containers of servers that have its user, unless they outlive it."""
         for worker in latest.workers:
             container = worker.container
             if container and container.pod_name in sidecars and (user := self._user_of(worker.pid)):
                 self._server_users[container] = user
+        self._watched_at = {
+            each: time
+            for each, time in self._watched_at.items()
+            if each not in running and latest.time - time < KEEP_WATCHED_SECONDS
+        }
         users = self._server_users.items()
-        return WatchedBySidecar(
-            frozenset(each for each, user in users if sidecars.get(each.pod_name) == user)
-        )
+        self._watched_at |= {each: latest.time for each, user in users if sidecars.get(each.pod_name) == user}
+        return WatchedBySidecar(frozenset(self._watched_at))
 
     def _user_of(self, pid: int) -> _User | None:
         try:
