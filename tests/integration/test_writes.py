@@ -276,3 +276,10 @@ def test_an_old_file_that_grows_is_credited_only_with_its_growth(watcher, namesp
     latest = watcher.snapshot()
     [fact] = watcher.children[0].read(latest).facts
     assert fact.grown <= namespace.path(volume / "logs/log").stat().st_size - 64 * MIB
+
+
+def test_a_directory_keeps_its_name_after_its_container_has_ended():
+    tree = Tree("/", Snapshot(0), Path("/host/proc"))
+    paths = ("/host/proc/7/root/cache", "/host/proc/7/root", "/host/proc/7/rootless", "/cache")
+
+    assert list(map(tree.shown, paths)) == ["/cache", "/", "/host/proc/7/rootless", "/cache"]

@@ -24,7 +24,7 @@ from headroom.core.facts.kubernetes import (
 )
 from headroom.core.facts.memory import OomKills
 from headroom.core.facts.models import Room, Write
-from headroom.core.facts.volumes import MountTable
+from headroom.core.facts.volumes import DirectoryWrites, MountTable, WritingProcess
 from headroom.core.pods import PodContainer, PodName
 from headroom.core.pools import ALL_PODS, HOST_MEMORY, WORKING_SET, Pool, PoolId
 from headroom.core.snapshot import Snapshot
@@ -252,6 +252,13 @@ def test_only_the_pod_that_writes_is_told_to_look_at_its_files():
     assert bystander.pages
     assert not any("`du" in remedy for page in bystander.pages for remedy in page.remedies)
     assert all("du -xh -d 2 /cache" in page.remedies[0] for page in writer.pages)
+
+
+def test_the_daemonset_says_in_which_container_to_look():
+    writer = WritingProcess(7, "python3", f"{CHAT}/vllm-server")
+    place = fill_the_node(Place(DirectoryWrites(DISK, "/cache", 20 * GIB, writer)))
+
+    assert f"Where worker {writer.worker} runs: `du -xh -d 2 /cache" in place.pages[0].remedies[0]
 
 
 def test_a_sidecar_leaves_the_node_to_the_daemonset_and_still_explains_its_own_end():

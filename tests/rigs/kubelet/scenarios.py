@@ -76,6 +76,7 @@ class Stage:
         self._lock = threading.Lock()
         self._read_at = 0.0
         self._daemonset_address = None
+        self._disk_has_room = threading.Event()  # A node under disk pressure refuses new pods.
 
     def set_up(self, chart):
         for namespace, level in {"headroom": "privileged", NAMESPACE: "restricted"}.items():
@@ -105,6 +106,8 @@ class Stage:
 
     def play(self, scenarios):
         self._start(HEALTHY)
+        if NODE_PRESSURE not in scenarios:
+            self._disk_has_room.set()
         with ThreadPool(len(scenarios)) as pool:
             pool.map(self._play_one, scenarios, chunksize=1)
         self._see_whether_it_survives(HEALTHY)
@@ -116,6 +119,10 @@ class Stage:
         self._node.sleep(10)  # For the last report.
         reports = [s for s in self._observer.said if s.alert == REPORT and s.labels.get("pod") == name]
         self._delete(name)
+        if scenario is NODE_PRESSURE:
+            self._wait(self._takes_pods, "the end of disk pressure")
+            self._disk_has_room.set()
+        assert self._disk_has_room.wait(SLOW_SECONDS)
         if reports and (remedied := workloads.remedied(scenario.workload, reports[-1].remedies)):
             print(f"Applying {remedied}", flush=True)
             self._start(remedied)
@@ -155,6 +162,11 @@ class Stage:
 
     def _endings_of(self, name):
         return [ending for ending in self.outcome.endings if ending.pod == name]
+
+    def _takes_pods(self):
+        [node] = self._node.get("nodes")["items"]
+        conditions = {each["type"]: each["status"] for each in node["status"]["conditions"]}
+        return conditions["DiskPressure"] == "False" and not node["spec"].get("taints")
 
     def _is_ready(self, name):
         conditions = self._pods.get(name, {}).get("status", {}).get("conditions", [])

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from headroom.core.facts.kubernetes import PodStorage
 from headroom.core.facts.memory import ContainerMemory
+from headroom.core.facts.volumes import DirectoryWrites
 from headroom.core.pools import WORKING_SET, Pool
 from headroom.core.snapshot import Snapshot
 from headroom.core.text import printable
@@ -136,7 +137,9 @@ def _for_node_disk(pool: Pool, directory: str | None, snapshot: Snapshot) -> Ite
         directory = own.directory if is_writer else None
     if directory and directory != "/":
         who = f"This pod holds {format_size(own.used)} of the node's disk. " if own else ""
-        yield f"{who}Stop the writer or delete what is not needed: {_find_files(directory, pool.id.unit)}."
+        where = "" if own else _where_it_is_written(pool, snapshot)
+        command = _find_files(directory, pool.id.unit)
+        yield f"{who}Stop the writer or delete what is not needed{where}: {command}."
         yield f"Or move the files to {_CLAIM}."
     elif own:
         yield f"This is the node's disk, of which this pod holds {format_size(own.used)}: {_FIND_THE_POD}."
@@ -145,6 +148,14 @@ def _for_node_disk(pool: Pool, directory: str | None, snapshot: Snapshot) -> Ite
     if not own and pool.eviction in ("imagefs.available", "imagefs.inodesFree"):
         yield "The kubelet deletes unused images before it evicts; `crictl rmi --prune` does so now."
     yield "Enlarge the disk, or give pods ephemeral-storage requests: those over theirs are evicted first."
+
+
+def _where_it_is_written(pool: Pool, snapshot: Snapshot) -> str:
+    """A directory is named as its writer sees it, which on a node is inside a container."""
+    for writes in snapshot.facts_of(DirectoryWrites):
+        if writes.pool == pool.id and writes.writer and writes.writer.worker:
+            return f". Where worker {printable(writes.writer.worker)} runs"
+    return ""
 
 
 def _for_node_memory(pool: Pool, snapshot: Snapshot) -> Iterator[str]:

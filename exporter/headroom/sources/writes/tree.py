@@ -4,6 +4,7 @@ import contextlib
 import heapq
 import math
 import os
+import re
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -37,6 +38,7 @@ class Tree:
 
     def __init__(self, name: str, latest: Snapshot, proc: Path, fresh_since: float = math.inf) -> None:
         self.fresh_since = fresh_since
+        self._proc = proc
         self._mounts: dict[str, bool] = {}  # Whether each mount point is of this volume.
         self.prefixes: list[str] = []
         for table in latest.facts_of(MountTable):
@@ -64,11 +66,8 @@ class Tree:
         return any(os.path.islink(part) for part in reversed(below))
 
     def shown(self, path: str) -> str:
-        """The path as the volume's own users see it."""
-        for prefix in self.prefixes:
-            if prefix and f"{path}/".startswith(f"{prefix}/"):
-                return path.removeprefix(prefix) or "/"
-        return path
+        """The path as the volume's own users see it, or saw it before their container ended."""
+        return re.sub(rf"^{re.escape(str(self._proc))}/\d+/root(?=/|$)", "", path) or "/"
 
     def list(self, directory: str) -> Listing | None:
         try:
