@@ -42,7 +42,7 @@ def endings(kubelet, scenario):
 
 
 def firing(said, pod):
-    return [each for each in said if each.is_firing and each.labels.get("pod") == pod]
+    return [each for each in said if each.is_firing and each.is_about(pod)]
 
 
 def reports(said, scenario):
@@ -90,10 +90,9 @@ def test_it_names_the_cause_afterwards(said, scenario):
 @each_scenario
 def test_only_one_daemon_speaks_for_a_pod(said, scenario):
     name = scenario.workload.name
+    speaker = name if scenario.workload.has_sidecar and scenario is not NODE_PRESSURE else DAEMONSET
 
-    assert {each.daemon for each in firing(said, name)} == {
-        name if scenario.workload.has_sidecar else DAEMONSET
-    }
+    assert {each.daemon for each in firing(said, name)} == {speaker}
 
 
 @each_scenario

@@ -23,6 +23,7 @@ from headroom.sources.memory.node import NodeSource
 from headroom.sources.sampler import Sampler
 
 SERVER = PodContainer("ml", "chat-0", "server")
+SIDECAR = SERVER._replace(container="headroom")
 SERVER_POOL = PoolId("cgroup", str(SERVER))
 
 
@@ -184,7 +185,7 @@ def test_a_container_is_read_even_if_its_pod_has_no_counter(node):
 
 def test_a_server_is_left_to_its_sidecar_only_while_that_runs(node):
     pod, sample = node
-    assert sample().facts_of(WatchedBySidecar) == [WatchedBySidecar(frozenset({SERVER}))]
+    assert sample().facts_of(WatchedBySidecar) == [WatchedBySidecar(frozenset({SERVER, SIDECAR}))]
 
     write(pod / ("b" * 64), cgroup_procs="")
 
@@ -198,6 +199,13 @@ def test_a_pod_that_ends_stays_its_sidecars_for_a_while(node, monkeypatch):
 
     shutil.rmtree(pod)
 
-    assert sample().facts_of(WatchedBySidecar) == [WatchedBySidecar(frozenset({SERVER}))]
+    assert sample().facts_of(WatchedBySidecar) == [WatchedBySidecar(frozenset({SERVER, SIDECAR}))]
     monkeypatch.setattr("headroom.sources.memory.node.KEEP_WATCHED_SECONDS", 0)
+    assert sample().facts_of(WatchedBySidecar) == [WatchedBySidecar(frozenset())]
+
+
+def test_a_sidecar_that_is_listed_for_its_size_is_not_a_server_that_it_watches(node, sampling, tmp_path):
+    source = NodeSource(Node(cgroup_dir=tmp_path / "cg", sidecar="headroom"), tmp_path / "links")
+    sample = sampling(Workers(Worker(f"{SIDECAR}/watch.py-0", None, os.getpid(), 1)), source)
+
     assert sample().facts_of(WatchedBySidecar) == [WatchedBySidecar(frozenset())]

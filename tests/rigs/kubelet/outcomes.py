@@ -23,6 +23,10 @@ class Said:
     def alert(self):
         return self.labels["alertname"]
 
+    def is_about(self, pod):
+        """An eviction for the node's sake has the node's labels, and names the pod in its text."""
+        return self.labels.get("pod") == pod or f"/{pod} was evicted" in self.description
+
     def __str__(self):
         state = self.labels["severity"] if self.is_firing else "resolved"
         head = f"{clock(self.time)} {self.daemon}: {state} {self.alert} {self.labels.get('pool', '')}"
@@ -45,12 +49,10 @@ class Ending:
 @dataclass(frozen=True)
 class Outcome:
     endings: list[Ending] = field(default_factory=list)
-    survivors: list[Workload] = field(
-        default_factory=list
-    )  # They took all that they need, and were left alone.
-    events: set[tuple[str, str]] = field(
-        default_factory=set
-    )  # headroom's own: the object's name, and the reason.
+    # They took all that they need, and were left alone.
+    survivors: list[Workload] = field(default_factory=list)
+    # headroom's own: the object's name, and the reason.
+    events: set[tuple[str, str]] = field(default_factory=set)
 
 
 def clock(seconds):

@@ -117,7 +117,7 @@ class Stage:
         self._start(scenario.workload)
         self._wait(lambda: len(self._endings_of(name)) >= scenario.times, f"the end of {name}")
         self._node.sleep(10)  # For the last report.
-        reports = [s for s in self._observer.said if s.alert == REPORT and s.labels.get("pod") == name]
+        reports = [s for s in self._observer.said if s.alert == REPORT and s.is_firing and s.is_about(name)]
         self._delete(name)
         if scenario is NODE_PRESSURE:
             self._wait(self._takes_pods, "the end of disk pressure")

@@ -144,7 +144,9 @@ class NodeSource(Source):
         """A sidecar watches the containers of servers that have its user, unless they outlive it."""
         for worker in latest.workers:
             container = worker.container
-            if container and container.pod_name in sidecars and (user := self._user_of(worker.pid)):
+            if not container or container.container == self._sidecar:  # Listed only for its size.
+                continue
+            if container.pod_name in sidecars and (user := self._user_of(worker.pid)):
                 self._server_users[container] = user
         self._watched_at = {
             each: time
@@ -153,7 +155,9 @@ class NodeSource(Source):
         }
         users = self._server_users.items()
         self._watched_at |= {each: latest.time for each, user in users if sidecars.get(each.pod_name) == user}
-        return WatchedBySidecar(frozenset(self._watched_at))
+        # The pod's limit squeezes the sidecar's own container too, which is the same incident.
+        own = [each._replace(container=self._sidecar) for each in self._watched_at if self._sidecar]
+        return WatchedBySidecar(frozenset((*self._watched_at, *own)))
 
     def _user_of(self, pid: int) -> _User | None:
         try:
