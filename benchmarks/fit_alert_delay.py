@@ -44,7 +44,8 @@ def delay(server, folder):
     cgroup = StagedCgroup(folder / "cgroup.json")
     cgroup.set(LIMIT_BYTES, 0)
     with server.paused() as pid:
-        daemon = RunningDaemon(folder / "daemon", "--pid", pid, prefix=cgroup.prefix)
+        config = {"disable": ["cgroup"]}  # The real one.
+        daemon = RunningDaemon(folder / "daemon", "--pid", pid, prefix=cgroup.prefix, config=config)
         try:
             daemon.wait_until_listening()
             time.sleep(FIRST_LOOK_SECONDS + 1 + random.random())  # Anywhere between two samples.

@@ -17,6 +17,7 @@ class StagedCgroup(Source):
     """Holds every worker, and has the figures that were last written to a file."""
 
     name = "cgroup:staged"
+    follows_workers = True
 
     def __init__(self, file):
         self._file = file
