@@ -395,6 +395,24 @@ def test_the_daemonset_leaves_a_server_to_its_sidecar():
     assert (place.pages, place.counted) == ([], {"host_oom": 1})
 
 
+@pytest.mark.parametrize("told", [frozenset({"sizeLimit"}), frozenset()])
+def test_the_daemonset_pages_for_an_eviction_only_if_the_sidecar_did_not_know_the_limit(told):
+    limits = PodLimits(CHAT.pod_name, size_limits={"cache": GIB}, told_to_sidecar=told)
+    place, pool = (
+        Place(WatchedBySidecar(frozenset({CHAT})), limits),
+        PoolId("volume", "ml/chat-0:emptyDir/cache"),
+    )
+    place.set(pool, GIB, 2 * GIB, eviction="sizeLimit", container=CHAT._replace(container=""))
+    place.tick(10)
+
+    place.facts[-1] = PodEnded(CHAT.pod_name, place.time, "evicted", "sizeLimit")
+    place.tick()
+
+    assert "was evicted" in place.view.reports[0].summary
+    assert any("was evicted" in page.description for page in place.pages) == (not told)
+    assert bool(place.pages) == (not told)
+
+
 def test_a_kill_too_sudden_for_the_sidecar_to_be_sure_of_pages_from_the_daemonset():
     sidecar, daemonset = Place(IN_POD, left_to_daemonset=True), Place(WatchedBySidecar(frozenset({CHAT})))
 

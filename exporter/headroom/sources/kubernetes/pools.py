@@ -29,14 +29,19 @@ def apply_kubelet_limits(pools: dict[PoolId, Pool], facts: Sequence[Fact]) -> No
             pools[WORKING_SET] = replace(pool, alerted_by="another_pool")
     for fact in facts:
         if isinstance(fact, WatchedBySidecar) and fact.containers:
-            watched = {container.pod_name for container in fact.containers}
-            told = {f.pod: f.told_to_sidecar for f in facts if isinstance(f, PodLimits) and f.pod in watched}
-            pools |= {
-                key: replace(pool, alerted_by="sidecar")
-                for key, pool in pools.items()
-                if pool.container in fact.containers
-                or (pool.container and pool.eviction in told.get(pool.container.pod_name, ()))
-            }
+            _leave_to_sidecars(pools, fact, facts)
+
+
+def _leave_to_sidecars(pools: dict[PoolId, Pool], watched: WatchedBySidecar, facts: Sequence[Fact]) -> None:
+    pods = {container.pod_name for container in watched.containers}
+    told = {fact.pod: fact.told_to_sidecar for fact in facts if isinstance(fact, PodLimits)}
+    for key, pool in list(pools.items()):
+        if not pool.container or (pod := pool.container.pod_name) not in pods:
+            continue
+        if pool.is_pod_limit and pod not in told:
+            del pools[key]  # An ended pod's limits go a sample before their pools, which would then page.
+        elif pool.container in watched.containers or pool.eviction in told.get(pod, ()):
+            pools[key] = replace(pool, alerted_by="sidecar")
 
 
 def _signals(facts: Sequence[Fact]) -> dict[PoolId, list[EvictionSignal]]:
