@@ -183,6 +183,17 @@ def test_a_container_is_read_even_if_its_pod_has_no_counter(node):
     assert OomKills(SERVER_POOL, 0, whole_containers=True) in snapshot.facts
 
 
+def test_a_removed_containers_count_is_unknown_if_its_pod_has_no_counter(node):
+    """As in version 1. A count that seemed to stand still would rule out the kill that removed it."""
+    pod, sample = node
+    (pod / "memory.events").unlink()
+    sample()
+
+    shutil.rmtree(pod / ("a" * 64))
+
+    assert SERVER_POOL not in [fact.pool for fact in sample().facts_of(OomKills)]
+
+
 def test_a_server_is_left_to_its_sidecar_only_while_that_runs(node):
     pod, sample = node
     assert sample().facts_of(WatchedBySidecar) == [WatchedBySidecar(frozenset({SERVER, SIDECAR}))]

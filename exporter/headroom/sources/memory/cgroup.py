@@ -42,6 +42,7 @@ class CgroupSource(Source):
         self._kills: dict[str, int] = {}
         self._total_kills = 0
         self._pod_kills: int | None = None  # On a node, as of the container's last reading.
+        self._has_final_count = False  # Of a container that has been removed.
         self._pod_memory: PodMemory | None = None
 
     def read(self, latest: Snapshot) -> Reading:
@@ -56,12 +57,13 @@ class CgroupSource(Source):
 
     def _last_kills(self, found: LimitedCgroup) -> Reading:
         """A killed container takes its counter with it, but in version 2 its pod's has risen too."""
-        if not self._kills or not found.container:
-            return Reading()
         before, self._pod_kills = self._pod_kills, None
         if before is not None:
             with suppress(FileNotFoundError):
                 self._total_kills += max(0, found.chain[1].oom_kills() - before)
+                self._has_final_count = True
+        if not self._has_final_count:
+            return Reading()  # A count that seemed to stand still would rule out a kill.
         return Reading(facts=[OomKills(self.pool, self._total_kills, found.kills_whole_containers)])
 
     def _measure(self, found: LimitedCgroup, latest: Snapshot) -> Reading:
@@ -109,7 +111,7 @@ class CgroupSource(Source):
             with suppress(FileNotFoundError):
                 pod_kills = found.chain[1].oom_kills()
         counts = {own.path: own.oom_kills()}
-        self._pod_kills = pod_kills
+        self._pod_kills, self._has_final_count = pod_kills, False
         for cgroup in found.below if own.version == 1 else ():
             with suppress(FileNotFoundError):
                 counts[cgroup.path] = cgroup.oom_kills()
