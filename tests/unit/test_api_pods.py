@@ -155,6 +155,28 @@ def test_only_the_limits_that_a_running_sidecar_is_given_are_left_to_it():
         assert [pool.alerted_by for pool in pools.values()] == expected
 
 
+@pytest.mark.parametrize(
+    ("variable", "is_left_to_it"),
+    [
+        ({"value": "{cache: 40Gi, scratch: 1Gi}"}, True),
+        ({"value": "{cache: 30 GiB, scratch: 1024Mi, gone: 1Gi}"}, True),
+        ({"value": "{cache: 40Gi}"}, False),
+        ({"value": "{cache: 40Gi, scratch: 2Gi}"}, False),
+        ({"value": "{cache: big"}, False),
+        ({"value": "{cache: 40Gi, scratch: 1Gi}" + " " * 10_000}, False),
+        ({"valueFrom": {"configMapKeyRef": {"name": "limits", "key": "sizes"}}}, False),
+    ],
+)
+def test_size_limits_are_left_to_a_sidecar_only_if_it_knows_them_all(variable, is_left_to_it):
+    sidecar = container("headroom", "1", env=[{"name": "HEADROOM_POD_SIZE_LIMITS"} | variable])
+    sizes = {"cache": "40Gi", "scratch": "1Gi"}
+    volumes = [{"name": name, "emptyDir": {"sizeLimit": size}} for name, size in sizes.items()]
+
+    limits = read(pod(initContainers=[sidecar], volumes=volumes), "headroom").limits
+
+    assert ("sizeLimit" in limits.told_to_sidecar) == is_left_to_it
+
+
 class OnNode:
     def __init__(self, *pools):
         self.pools, self.time, self.notices = {pool.id: pool for pool in pools}, 1000.0, []

@@ -395,6 +395,17 @@ def test_the_daemonset_leaves_a_server_to_its_sidecar():
     assert (place.pages, place.counted) == ([], {"host_oom": 1})
 
 
+def test_the_daemonset_pages_for_a_sidecars_own_kill_but_not_for_its_level():
+    watched = WatchedBySidecar(frozenset({CHAT._replace(container="model")}), sidecars=frozenset({CHAT}))
+    container = Container(place := Place(watched))
+    container.run(GIB - MIB)
+    assert place.tick(120).findings == []
+
+    container.kill()
+
+    assert {(page.alert.name, page.pool) for page in place.pages} == {("HeadroomRanOut", SERVER)}
+
+
 @pytest.mark.parametrize("told", [frozenset({"sizeLimit"}), frozenset()])
 def test_the_daemonset_pages_for_an_eviction_only_if_the_sidecar_did_not_know_the_limit(told):
     limits = PodLimits(CHAT.pod_name, size_limits={"cache": GIB}, told_to_sidecar=told)

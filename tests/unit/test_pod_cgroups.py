@@ -24,6 +24,7 @@ from headroom.sources.sampler import Sampler
 
 SERVER = PodContainer("ml", "chat-0", "server")
 SIDECAR = SERVER._replace(container="headroom")
+WATCHED = WatchedBySidecar(frozenset({SERVER}), frozenset({SIDECAR}))
 SERVER_POOL = PoolId("cgroup", str(SERVER))
 
 
@@ -196,7 +197,7 @@ def test_a_removed_containers_count_is_unknown_if_its_pod_has_no_counter(node):
 
 def test_a_server_is_left_to_its_sidecar_only_while_that_runs(node):
     pod, sample = node
-    assert sample().facts_of(WatchedBySidecar) == [WatchedBySidecar(frozenset({SERVER, SIDECAR}))]
+    assert sample().facts_of(WatchedBySidecar) == [WATCHED]
 
     write(pod / ("b" * 64), cgroup_procs="")
 
@@ -210,7 +211,7 @@ def test_a_pod_that_ends_stays_its_sidecars_for_a_while(node, monkeypatch):
 
     shutil.rmtree(pod)
 
-    assert sample().facts_of(WatchedBySidecar) == [WatchedBySidecar(frozenset({SERVER, SIDECAR}))]
+    assert sample().facts_of(WatchedBySidecar) == [WATCHED]
     monkeypatch.setattr("headroom.sources.memory.node.KEEP_WATCHED_SECONDS", 0)
     assert sample().facts_of(WatchedBySidecar) == [WatchedBySidecar(frozenset())]
 

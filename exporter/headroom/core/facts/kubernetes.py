@@ -95,3 +95,4 @@ class WatchedBySidecar(msgspec.Struct, frozen=True):
     """A fact: the containers on the node whose own sidecar alerts on their pools."""
 
     containers: frozenset[PodContainer]
+    sidecars: frozenset[PodContainer] = frozenset()  # Those sidecars' own containers.

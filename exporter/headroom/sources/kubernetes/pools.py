@@ -42,6 +42,9 @@ def _leave_to_sidecars(pools: dict[PoolId, Pool], watched: WatchedBySidecar, fac
             del pools[key]  # An ended pod's limits go a sample before their pools, which would then page.
         elif pool.container in watched.containers or pool.eviction in told.get(pod, ()):
             pools[key] = replace(pool, alerted_by="sidecar")
+        elif pool.container in watched.sidecars and pool.id.kind == "cgroup":
+            # The pod's limit squeezes it along with the server. Its kill is still the DaemonSet's to tell.
+            pools[key] = replace(pool, alerted_by="another_pool")
 
 
 def _signals(facts: Sequence[Fact]) -> dict[PoolId, list[EvictionSignal]]:

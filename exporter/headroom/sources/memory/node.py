@@ -155,9 +155,8 @@ class NodeSource(Source):
         }
         users = self._server_users.items()
         self._watched_at |= {each: latest.time for each, user in users if sidecars.get(each.pod_name) == user}
-        # The pod's limit squeezes the sidecar's own container too, which is the same incident.
         own = [each._replace(container=self._sidecar) for each in self._watched_at if self._sidecar]
-        return WatchedBySidecar(frozenset((*self._watched_at, *own)))
+        return WatchedBySidecar(frozenset(self._watched_at), frozenset(own))
 
     def _user_of(self, pid: int) -> _User | None:
         try:

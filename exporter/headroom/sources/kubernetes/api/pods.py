@@ -1,4 +1,4 @@
-"""Reduces a Pod object to its limits and its ends. Commands and variables' values are never decoded."""
+"""Reduces a Pod object to its limits and its ends. Commands and others' variables are never decoded."""
 
 import math
 import re
@@ -10,7 +10,9 @@ from typing import Annotated
 
 import msgspec
 
+from headroom.config.load import load_config
 from headroom.config.pod import MAX_SIZE_LIMITS
+from headroom.core.errors import InputError
 from headroom.core.facts.kubernetes import PodLimits
 from headroom.core.pods import PodName
 from headroom.core.pools import EvictionSignal
@@ -18,6 +20,7 @@ from headroom.core.text import printable
 
 MAX_MESSAGE_LENGTH = 300
 MAX_CONTAINERS = 64
+MAX_SETTING_BYTES = 8192
 CRITICAL_PRIORITY = 2_000_000_000  # The kubelet evicts no such pod, and no static one.
 
 _QUANTITY = re.compile(
@@ -34,10 +37,7 @@ _SIGNALS: dict[str, EvictionSignal] = {
 }
 # A node under pressure refuses new pods with the reason Evicted too. They never ran.
 _REFUSED = ("Pod was rejected", "The node had condition", "Pod The node had condition")
-_SIDECAR_SETTINGS: dict[str, EvictionSignal] = {
-    "HEADROOM_POD_EPHEMERAL_STORAGE": "ephemeral-storage",
-    "HEADROOM_POD_SIZE_LIMITS": "sizeLimit",
-}
+_EPHEMERAL_STORAGE, _SIZE_LIMITS = "HEADROOM_POD_EPHEMERAL_STORAGE", "HEADROOM_POD_SIZE_LIMITS"
 
 _Name = Annotated[str, msgspec.Meta(pattern=r"\A[a-z0-9.-]{1,253}\Z")]
 _Short = Annotated[str, msgspec.Meta(max_length=128)]
@@ -68,8 +68,9 @@ class _Resources(_Object):
     limits: _Quantities = msgspec.field(default_factory=_Quantities)
 
 
-class _VariableName(_Object):
+class _Variable(_Object):
     name: str
+    value: msgspec.Raw = msgspec.Raw(b'""')
 
 
 class _ContainerSpec(_Object):
@@ -209,14 +210,30 @@ def _limits(name: PodName, spec: _ApiPodSpec, sidecar: str | None) -> PodLimits 
     total = _ephemeral_storage_limit(spec)
     if not (total or sizes):
         return None
-    told = frozenset(
-        _SIDECAR_SETTINGS[variable.name]
+    size_limits = dict(sizes[:MAX_SIZE_LIMITS])
+    variables = {
+        variable.name: variable.value
         for container in (*spec.init_containers, *spec.containers)
         if container.name == sidecar
-        for variable in msgspec.json.decode(container.env, type=list[_VariableName])
-        if variable.name in _SIDECAR_SETTINGS
-    )
-    return PodLimits(name, total or None, dict(sizes[:MAX_SIZE_LIMITS]), told)
+        for variable in msgspec.json.decode(container.env, type=list[_Variable])
+    }
+    told: set[EvictionSignal] = {"ephemeral-storage"} if _EPHEMERAL_STORAGE in variables else set()
+    if _SIZE_LIMITS in variables and _covers(variables[_SIZE_LIMITS], size_limits):
+        told.add("sizeLimit")
+    return PodLimits(name, total or None, size_limits, frozenset(told))
+
+
+def _covers(setting: msgspec.Raw, size_limits: Mapping[str, int]) -> bool:
+    """Whether a sidecar with this setting warns in time of each limit. It is copied by hand, and may not."""
+    if len(setting) > MAX_SETTING_BYTES:
+        return False
+    try:
+        given = load_config(
+            environment={_SIZE_LIMITS: msgspec.json.decode(setting, type=str)}
+        ).pod.size_limits
+    except (InputError, msgspec.DecodeError):
+        return False
+    return all(given.get(volume, math.inf) <= size for volume, size in size_limits.items())
 
 
 def _ephemeral_storage_limit(spec: _ApiPodSpec) -> int:
