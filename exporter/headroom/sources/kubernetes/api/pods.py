@@ -68,7 +68,7 @@ class _Resources(_Object):
     limits: _Quantities = msgspec.field(default_factory=_Quantities)
 
 
-class _Variable(_Object):
+class _SidecarVariable(_Object):
     name: str
     value: msgspec.Raw = msgspec.Raw(b'""')
 
@@ -215,7 +215,7 @@ def _limits(name: PodName, spec: _ApiPodSpec, sidecar: str | None) -> PodLimits 
         variable.name: variable.value
         for container in (*spec.init_containers, *spec.containers)
         if container.name == sidecar
-        for variable in msgspec.json.decode(container.env, type=list[_Variable])
+        for variable in msgspec.json.decode(container.env, type=list[_SidecarVariable])
     }
     told: set[EvictionSignal] = {"ephemeral-storage"} if _EPHEMERAL_STORAGE in variables else set()
     if _SIZE_LIMITS in variables and _covers(variables[_SIZE_LIMITS], size_limits):
