@@ -45,7 +45,7 @@ def guest(request, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def killed_container(guest):
-    """Leaves the state of a `headroom run` that died with its server, and says if it reported first."""
+    """Leaves the state of a `headroom run` that died with its server, and says if it paged first."""
     container = GuestCgroup(guest, "/container", 192 * MIB)
     if guest.cgroup_version == 2:
         guest.run(f"echo 1 > {container.directory}/memory.oom.group")
@@ -57,7 +57,7 @@ def killed_container(guest):
     guest.run("touch /tmp/grow")
     assert guest.wait(first.job).returncode == 137
     # On a busy machine, the version 1 daemon may get its report out before the runtime acts.
-    return "the kernel killed" in first.log
+    return "HeadroomRanOut firing: Out of memory" in first.log
 
 
 @pytest.fixture(scope="module")
@@ -136,7 +136,8 @@ def test_a_container_killed_whole_is_reported_at_the_next_start(guest, sidecar, 
     assert failure["certainty"] in (("likely",) if guest.cgroup_version == 2 else ("likely", "certain"))
     assert failure["worker"] == "server.py-0"
     assert (failure["usage"]["pool"], failure["usage"]["limit"]) == ("/container", 192 * MIB)
-    assert "HeadroomRanOut firing: Before headroom last started: Out of memory" in sidecar.log
+    if not killed_container:  # A page that has gone out is not sent again.
+        assert "HeadroomRanOut firing: Before headroom last started: Out of memory" in sidecar.log
 
 
 def test_page_cache_at_the_limit_raises_nothing_but_tmpfs_counts(guest, sidecar):
