@@ -45,7 +45,7 @@ def guest(request, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def killed_container(guest):
-    """Leaves the state of a `headroom run` that died with its server, and says if it paged first."""
+    """A `headroom run` that died with its server, and left its state."""
     container = GuestCgroup(guest, "/container", 192 * MIB)
     if guest.cgroup_version == 2:
         guest.run(f"echo 1 > {container.directory}/memory.oom.group")
@@ -56,8 +56,7 @@ def killed_container(guest):
     first = GuestDaemon(guest, "run", f"{STATE} -- bash /exchange/entrypoint", setup=container.join)
     guest.run("touch /tmp/grow")
     assert guest.wait(first.job).returncode == 137
-    # On a busy machine, the version 1 daemon may get its report out before the runtime acts.
-    return "HeadroomRanOut firing: Out of memory" in first.log
+    return first
 
 
 @pytest.fixture(scope="module")
@@ -131,12 +130,14 @@ def test_a_launchers_child_is_killed_while_loading(guest):
 @pytest.mark.usefixtures("recording")  # It begins here.
 def test_a_container_killed_whole_is_reported_at_the_next_start(guest, sidecar, killed_container):
     [failure] = [failure for failure in sidecar.status()["failures"] if failure["previous_run"]]
-    assert not killed_container or guest.cgroup_version == 1
+    # The version 1 daemon may get its page out before the runtime has ended it.
+    has_paged = "HeadroomRanOut firing: Out of memory" in killed_container.log
+    assert not has_paged or guest.cgroup_version == 1
     # Under version 1 the daemon may have counted the kill before the runtime ended it.
     assert failure["certainty"] in (("likely",) if guest.cgroup_version == 2 else ("likely", "certain"))
     assert failure["worker"] == "server.py-0"
     assert (failure["usage"]["pool"], failure["usage"]["limit"]) == ("/container", 192 * MIB)
-    if not killed_container:  # A page that has gone out is not sent again.
+    if not has_paged:  # A page that has gone out is not sent again.
         assert "HeadroomRanOut firing: Before headroom last started: Out of memory" in sidecar.log
 
 
