@@ -1,11 +1,11 @@
 """`headroom replay`, as a command, and against a real Prometheus."""
 
 import json
-import os
-import pty
 import subprocess
 import threading
+from contextlib import closing, redirect_stderr
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
@@ -14,6 +14,7 @@ from headroom.cli.render import progress
 from headroom.core.units import GIB, MIB
 from rigs.daemon import headroom, http_get
 from rigs.prometheus import Prometheus
+from rigs.terminal import Terminal
 from rigs.waiting import free_port
 
 START = 1738368000
@@ -107,22 +108,19 @@ def test_svg_does_not_overwrite_an_input(leak):
 
 
 def test_progress_shows_only_once_the_work_is_long(monkeypatch):
-    ours, theirs = pty.openpty()
-    with open(theirs, "w") as terminal:
-        monkeypatch.setenv("TERM", "xterm")
-        monkeypatch.setattr("sys.stderr", terminal)
-        line = progress.ProgressLine()
-        line.show("early", 0.1)
-        monkeypatch.setattr(progress.time, "monotonic", lambda: 1e12)
-        line.show("reading [red]", 0.5)
-        line.clear()
-        monkeypatch.undo()
-    shown = os.read(ours, 4096)
-    os.close(ours)
+    clock = SimpleNamespace(monotonic=lambda: 0)
+    monkeypatch.setattr(progress, "time", clock)
+    monkeypatch.setenv("TERM", "xterm")
+    with closing(Terminal()) as terminal:
+        with open(terminal.slave, "w", closefd=False) as stream, redirect_stderr(stream):
+            line = progress.ProgressLine()
+            line.show("early", 0.1)
+            clock.monotonic = lambda: progress.BAR_DELAY_SECONDS
+            line.show("reading [red]", 0.5)
+            line.clear()
 
-    assert b"early" not in shown
-    assert b"reading [red]" in shown
-    assert b"50%" in shown
+        terminal.expect(r"reading \[red\].*50%")
+        assert b"early" not in terminal.screen
 
 
 @pytest.fixture(scope="module")
