@@ -137,6 +137,7 @@ def test_a_container_killed_whole_is_reported_at_the_next_start(guest, sidecar, 
     assert failure["certainty"] in (("likely",) if guest.cgroup_version == 2 else ("likely", "certain"))
     assert failure["worker"] == "server.py-0"
     assert (failure["usage"]["pool"], failure["usage"]["limit"]) == ("/container", 192 * MIB)
+    sidecar.wait_for(lambda: sidecar.alerts("critical", "HeadroomRanOut", pool="/container"), "the page", 60)
     if not has_paged:  # A page that has gone out is not sent again.
         assert "HeadroomRanOut firing: Before headroom last started: Out of memory" in sidecar.log
 
