@@ -58,7 +58,7 @@ class NodeSource(Source):
             limited[ALL_PODS] = LimitedCgroup([pods], kills_whole_containers=pods.version == 2)
         used: dict[str, int] = {}
         sidecars: dict[PodName, _User | None] = {}
-        running: set[PodContainer] = set()  # Of those that were left to a sidecar.
+        left_to_sidecar: list[tuple[PodContainer, Cgroup]] = []
         for known in self._pods.values():
             known.shared = 0
         for identifier, container, pod in _containers(pods, pods, MAX_DEPTH):
@@ -67,8 +67,8 @@ class NodeSource(Source):
                 name = str(owner)
                 if owner.container == self._sidecar and (pid := container.first_pid()):
                     sidecars[owner.pod_name] = self._user_of(pid)
-                if owner in self._watched_at and container.first_pid():
-                    running.add(owner)
+                if owner in self._watched_at:
+                    left_to_sidecar.append((owner, container))
                 with suppress(FileNotFoundError):
                     usage = container.usage()
                     known = self._pods.setdefault(pod.directory, _Pod(owner.pod_name, pod, latest.time))
@@ -92,7 +92,7 @@ class NodeSource(Source):
             if own in limited or (name in used and ALL_PODS in limited):
                 members[worker.pid] = own if own in limited else ALL_PODS
         memory = ContainerMemory(used, {str(owner): owner for owner in containers.values()})
-        watched = self._watched_by_sidecar(latest, sidecars, running)
+        watched = self._watched_by_sidecar(latest, sidecars, left_to_sidecar)
         facts: list[Fact] = [Membership(members), memory, *ended, watched]
         return Reading(pools=pod_pools, facts=facts, children=list(self._sources.values()))
 
@@ -139,7 +139,10 @@ class NodeSource(Source):
         return pools
 
     def _watched_by_sidecar(
-        self, latest: Snapshot, sidecars: dict[PodName, _User | None], running: set[PodContainer]
+        self,
+        latest: Snapshot,
+        sidecars: dict[PodName, _User | None],
+        left_to_sidecar: list[tuple[PodContainer, Cgroup]],
     ) -> WatchedBySidecar:
         """A sidecar watches the containers of servers that have its user, unless they outlive it."""
         for worker in latest.workers:
@@ -148,13 +151,14 @@ class NodeSource(Source):
                 continue
             if container.pod_name in sidecars and (user := self._user_of(worker.pid)):
                 self._server_users[container] = user
+        users = self._server_users.items()
+        watched = {each: latest.time for each, user in users if sidecars.get(each.pod_name) == user}
+        outliving = {each for each, cgroup in left_to_sidecar if each not in watched and cgroup.first_pid()}
         self._watched_at = {
             each: time
             for each, time in self._watched_at.items()
-            if each not in running and latest.time - time < KEEP_WATCHED_SECONDS
-        }
-        users = self._server_users.items()
-        self._watched_at |= {each: latest.time for each, user in users if sidecars.get(each.pod_name) == user}
+            if each not in outliving and latest.time - time < KEEP_WATCHED_SECONDS
+        } | watched
         own = [each._replace(container=self._sidecar) for each in self._watched_at if self._sidecar]
         return WatchedBySidecar(frozenset(self._watched_at), frozenset(own))
 
