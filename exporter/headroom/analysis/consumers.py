@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from headroom.analysis.forecast import Outlook
-from headroom.core.facts.volumes import DirectoryWrites
 from headroom.core.pools import PoolId
 from headroom.core.snapshot import Snapshot
 from headroom.core.text import printable
@@ -36,12 +35,11 @@ class Consumers:
                 marks[:] = [*marks[-1:], (snapshot.time, snapshot.shares)]
 
     def of(self, pool: PoolId, outlook: Outlook, snapshot: Snapshot) -> Consumer | None:
-        for writes in snapshot.facts_of(DirectoryWrites):
-            if writes.pool == pool:
-                grown = format_amount(writes.grown, pool.unit)
-                by = f" by {writes.writer}" if writes.writer else ""
-                sentence = f"{printable(writes.directory)} is being written{by}: at least {grown} lately."
-                return Consumer(sentence, directory=writes.directory)
+        if writes := snapshot.writes_to(pool):
+            grown = format_amount(writes.grown, pool.unit)
+            by = f" by {writes.writer}" if writes.writer else ""
+            sentence = f"{printable(writes.directory)} is being written{by}: at least {grown} lately."
+            return Consumer(sentence, directory=writes.directory)
         shares = snapshot.shares.get(pool)
         if not shares:
             return None

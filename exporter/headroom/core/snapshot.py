@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from headroom.core.facts import Fact
+from headroom.core.facts.volumes import DirectoryWrites
 from headroom.core.pools import Pool, PoolId
 from headroom.core.workers import Worker
 
@@ -34,6 +35,9 @@ class Snapshot:
 
     def facts_of(self, kind: type[FactType]) -> list[FactType]:
         return [fact for fact in self.facts if isinstance(fact, kind)]
+
+    def writes_to(self, pool: PoolId) -> DirectoryWrites | None:
+        return next((writes for writes in self.facts_of(DirectoryWrites) if writes.pool == pool), None)
 
     def is_down(self, source: str) -> bool:
         health = self.sources.get(source)

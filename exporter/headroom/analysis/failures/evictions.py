@@ -9,7 +9,6 @@ from headroom.analysis.failures.trail import RecentSamples
 from headroom.analysis.remedies.evictions import describe_limit, eviction_remedies, general_remedy
 from headroom.core.evidence import Certainty
 from headroom.core.facts.kubernetes import KnownPods, PodEnded, PodLimits
-from headroom.core.facts.volumes import DirectoryWrites
 from headroom.core.pods import PodName
 from headroom.core.pools import Pool, PoolId
 from headroom.core.snapshot import Snapshot
@@ -84,8 +83,8 @@ class EvictionWatch:
         is_new = known is None or known.is_over
         breach = self._breaches[pool.id] = _Breach(now, now, pool) if is_new or not known else known
         breach.last_seen, breach.pool = now, pool
-        writes = (fact.directory for fact in snapshot.facts_of(DirectoryWrites) if fact.pool == pool.id)
-        breach.directory = next(writes, breach.directory)
+        if writes := snapshot.writes_to(pool.id):
+            breach.directory = writes.directory
         return breach if is_new else None
 
     def _announce(self, breach: _Breach, snapshot: Snapshot, in_pod: bool) -> Iterator[Failure]:

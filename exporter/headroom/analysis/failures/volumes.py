@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from headroom.analysis.failures.report import Failure, Usage
 from headroom.analysis.failures.trail import RecentSamples
 from headroom.analysis.remedies.pools import after_full_volume
-from headroom.core.facts.volumes import DirectoryWrites
 from headroom.core.pools import Pool, PoolId
 from headroom.core.snapshot import Snapshot
 from headroom.core.text import printable
@@ -48,12 +47,10 @@ def _is_full(pool: Pool) -> bool:
 def _report(snapshot: Snapshot, pool: Pool, usage: Usage) -> Failure:
     name, unit = printable(pool.id.name), pool.id.unit
     evidence = [f"{format_amount(_free(pool), unit)} was left."]
-    evidence += [
-        f"{printable(writes.directory)} had just grown by {format_amount(writes.grown, unit)}"
-        + (f", written by {writes.writer}." if writes.writer else ".")
-        for writes in snapshot.facts_of(DirectoryWrites)
-        if writes.pool == pool.id
-    ]
+    if writes := snapshot.writes_to(pool.id):
+        grown = format_amount(writes.grown, unit)
+        by = f", written by {writes.writer}" if writes.writer else ""
+        evidence.append(f"{printable(writes.directory)} had just grown by {grown}{by}.")
     what = "space" if unit == "bytes" else "inodes"
     return Failure(
         time=snapshot.time,

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 from headroom.core.facts.kubernetes import PodStorage
 from headroom.core.facts.memory import ContainerMemory
-from headroom.core.facts.volumes import DirectoryWrites
 from headroom.core.pools import WORKING_SET, Pool
 from headroom.core.snapshot import Snapshot
 from headroom.core.text import printable
@@ -152,9 +151,9 @@ def _for_node_disk(pool: Pool, directory: str | None, snapshot: Snapshot) -> Ite
 
 def _where_it_is_written(pool: Pool, snapshot: Snapshot) -> str:
     """A directory is named as its writer sees it, which on a node is inside a container."""
-    for writes in snapshot.facts_of(DirectoryWrites):
-        if writes.pool == pool.id and writes.writer and writes.writer.worker:
-            return f". Where worker {printable(writes.writer.worker)} runs"
+    writes = snapshot.writes_to(pool.id)
+    if writes and writes.writer and writes.writer.worker:
+        return f". Where worker {printable(writes.writer.worker)} runs"
     return ""
 
 

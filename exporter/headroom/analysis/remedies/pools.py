@@ -7,7 +7,6 @@ from headroom.analysis.consumers import Consumer
 from headroom.analysis.remedies.caches import memory_cache_remedy, storage_remedy
 from headroom.analysis.remedies.compilers import compiler_remedy
 from headroom.analysis.remedies.counts import count_remedies
-from headroom.core.facts.volumes import DirectoryWrites
 from headroom.core.facts.worker_memory import WorkerMemory
 from headroom.core.pools import COUNTED_KINDS, Pool
 from headroom.core.snapshot import Snapshot
@@ -85,10 +84,8 @@ def after_full_volume(full: Pool, snapshot: Snapshot) -> Iterator[str]:
         yield "Enlarge it: `docker run --shm-size`, or in Kubernetes an emptyDir with `medium: Memory`."
         return
     yield "Enlarge it, or delete " + ("what is not needed." if full.id.unit == "bytes" else "small files.")
-    directories = (
-        writes.directory for writes in snapshot.facts_of(DirectoryWrites) if writes.pool == full.id
-    )
-    if moved := storage_remedy(next(directories, "")):
+    writes = snapshot.writes_to(full.id)
+    if writes and (moved := storage_remedy(writes.directory)):
         yield moved
     if disk := _roomier_disk(full, snapshot):
         room = format_amount(disk.available, full.id.unit)
