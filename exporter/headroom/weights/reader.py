@@ -147,6 +147,10 @@ class ModelReader:
                 self._results.put(files, (free, float("inf")))
             return result
 
+    @property
+    def has_child(self) -> bool:
+        return self._child is not None
+
     def stop_if_idle(self) -> None:
         """End the child process if it has been unused for `IDLE_SECONDS`."""
         if self._child and self._lock.acquire(blocking=False):

@@ -90,7 +90,9 @@ class ModelReads:
             if (folder := self._folders[key]).busy_since is None:
                 folder.busy_since, folder.snapshot = time.monotonic(), latest
                 jobs.append(folder.run_refresh)
-        self._runners.run([*jobs, self._reader.stop_if_idle], patience_seconds)
+        if self._reader.has_child:
+            jobs.append(self._reader.stop_if_idle)
+        self._runners.run(jobs, patience_seconds)
 
     def state(self, key: ModelKey) -> FolderState | None:
         """What was last read. None during the first read, unless that is overdue."""

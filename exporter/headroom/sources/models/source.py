@@ -87,6 +87,7 @@ class ModelsSource(Source):
         self._proc, self._config = proc, config
         self._processes: list[tuple[int, tuple[str, ...]]] = []
         self._servers: list[RunningServer] = []
+        self._main: tuple[RunningServer, RunningServer] | None = None  # As found, and as configured.
         self._open_models = OpenModels(proc)
         self._reads = ModelReads()
         self._activity = LoadActivity(proc)
@@ -144,7 +145,9 @@ class ModelsSource(Source):
         ranked = sorted(self._servers, key=likelihood, reverse=True)
         main = next(filter(may_be_main, ranked), _NO_SERVER)
         others = [server for server in ranked if server is not main]
-        main = replace(main, model=own or main.model, launch=_configured(main.launch, config))
+        if self._main is None or self._main[0] is not main:
+            self._main = main, replace(main, model=own or main.model, launch=_configured(main.launch, config))
+        main = self._main[1]
         candidates = [(server, [server.model] if server.model else []) for server in (main, *others)]
         if not any(places for _, places in candidates):
             usual = [place for path in config.search if os.path.isdir((place := main.at(path)).here)]
