@@ -150,7 +150,9 @@ def test_a_context_of_four_million_is_one_page_that_says_to_lower_it(serve, tmp_
     # With a limit on its addresses it is refused the 86 GiB, whatever the kernel would overcommit.
     server = LlamaServer(tmp_path, write_runnable(tmp_path / "m.gguf", SMOLLM2_135M), "-c", 4_000_000)
     command = shlex.join(["prlimit", f"--as={8 * GIB}", *server.argv])
-    daemon = serve("--", "sh", "-c", f"{command}; sleep 600", command="run", config={"disable": ["cgroup"]})
+    daemon = serve(
+        "--", "sh", "-c", f"{command}; exec sleep 600", command="run", config={"disable": ["cgroup"]}
+    )
     daemon.wait_for(lambda: daemon.alerts(alert="HeadroomRanOut"), timeout=300)
     time.sleep(3)
     pages = daemon.alerts("critical")
