@@ -131,7 +131,9 @@ def test_a_descriptor_leak_pages_first_and_is_then_reported_once(spawn, serve, t
     assert (failure["cause"], failure["worker"], failure["usage"]["limit"]) == ("descriptors", name, 500)
     assert "Most are sockets" in failure["remedies"][0]
     # The log may tell before the next count does.
-    daemon.wait_for(lambda: daemon.metric("headroom_available_descriptors", pool=name) == 0)
+    daemon.wait_for(
+        lambda: daemon.metric("headroom_available_descriptors", kind="descriptors", pool=name) == 0
+    )
     assert daemon.metric("headroom_failures_total", cause="descriptors") == 1
     assert not daemon.samples("headroom_capacity_bytes", kind="descriptors")
     assert daemon.ever_fired()[0] == "HeadroomRunningOut"
