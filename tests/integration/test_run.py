@@ -2,20 +2,19 @@
 
 import fcntl
 import os
-import pty
 import random
 import signal
 import socket
-import struct
 import subprocess
 import sys
-import termios
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from headroom.tools.run.settings import usable_settings
 from rigs.daemon import HEADROOM, ISOLATED
+from rigs.terminal import Terminal
 from rigs.waiting import wait_for
 
 PIPE = subprocess.PIPE
@@ -134,26 +133,18 @@ print("size", os.get_terminal_size(1).columns, "ready")
 signal.sigwait({signal.SIGINT})
 print("again", bool(signal.sigtimedwait({signal.SIGINT}, 1)), "read", input(), "done")
 """
-    ours, theirs = pty.openpty()
-    fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, 97, 0, 0))
-    process = wrap(
-        *python(server), prefix=("setsid", "-c"), start_new_session=False, stdin=theirs, stdout=theirs
-    )
-    os.close(theirs)
+    with closing(Terminal()) as terminal:
+        streams = {"stdin": terminal.slave, "stdout": terminal.slave}
+        process = wrap(*python(server), prefix=("setsid", "-c"), start_new_session=False, **streams)
 
-    def read_until(end):
-        seen = b""
-        while end not in seen:
-            seen += os.read(ours, 1024)
-        return seen
-
-    assert read_until(b"\n") == b"size 97 ready\r\n"
-    os.write(ours, b"\x03")
-    read_until(b"^C")
-    os.write(ours, b"typed\n")
-    assert b"again False read typed done" in read_until(b"done")
-    assert process.wait(60) == 0
-    os.close(ours)
+        terminal.expect("\n")
+        assert terminal.screen == b"size 97 ready\r\n"
+        terminal.type("\x03")
+        terminal.expect(r"\^C")
+        terminal.type("typed\n")
+        terminal.expect("done")
+        assert b"again False read typed done" in terminal.screen
+        assert process.wait(60) == 0
 
 
 def test_a_signal_that_the_command_sends_its_parent_does_not_come_back(wrap):
